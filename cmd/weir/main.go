@@ -1,0 +1,32 @@
+// Command weir puts Weir's rate limiter in front of any service.
+package main
+
+import (
+	"runtime/debug"
+	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
+
+	"github.com/alecthomas/kong"
+)
+
+// commandLine is the command tree. Each command has a file of its own and a
+// method Run() error. Every flag gets a WEIR_* variable from its name.
+type commandLine struct {
+	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
+}
+
+func main() {
+	command := kong.Parse(&commandLine{},
+		kong.Name("weir"),
+		kong.Description("Weir limits the rate of requests to any service."),
+		kong.DefaultEnvars("WEIR"),
+		kong.Vars{"version": version()},
+	)
+	command.FatalIfErrorf(command.Run())
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}
