@@ -1,0 +1,131 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// ParseAddr reads a client's address, with or without a port or brackets. The
+// result has no zone, and an IPv4-mapped address comes back as IPv4.
+func ParseAddr(s string) (netip.Addr, bool) {
+	addr, _ := parseAddr(s)
+	return addr, addr.IsValid()
+}
+
+// parseAddr also returns the part of s that spells the address.
+func parseAddr(s string) (netip.Addr, string) {
+	host, port := s, ""
+	if strings.HasPrefix(s, "[") {
+		end := strings.IndexByte(s, ']')
+		if end < 0 {
+			return netip.Addr{}, ""
+		}
+		host, port = s[1:end], s[end+1:]
+	} else if i := strings.IndexByte(s, ':'); i >= 0 && strings.IndexByte(s[i+1:], ':') < 0 {
+		host, port = s[:i], s[i:]
+	}
+	if port != "" && !isPort(port) {
+		return netip.Addr{}, ""
+	}
+	addr, err := netip.ParseAddr(host)
+	if err != nil {
+		return netip.Addr{}, ""
+	}
+	return addr.Unmap().WithZone(""), host
+}
+
+func isPort(s string) bool { return s[0] == ':' && isDigits(s[1:]) }
+
+func isDigits(s string) bool {
+	for i := range len(s) {
+		if s[i] < '0' || s[i] > '9' {
+			return false
+		}
+	}
+	return s != ""
+}
+
+// addrKey returns the key of an address that parseAddr found as text: IPv4 as
+// it is, and IPv6 by its /64, all of which one subscriber holds.
+func addrKey(addr netip.Addr, text string) string {
+	if addr.Is6() {
+		return netip.PrefixFrom(addr, 64).Masked().String()
+	}
+	if strings.IndexByte(text, ':') >= 0 {
+		return addr.String()
+	}
+	return text // netip reads only one spelling of an IPv4 address
+}
+
+// An AddrSet is a set of address ranges. The zero value is empty.
+type AddrSet struct {
+	prefixes []netip.Prefix // sorted and disjoint
+}
+
+var namedRanges = map[string][]string{
+	"loopback": {"127.0.0.0/8", "::1"},
+	"private":  {"127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"},
+}
+
+// ParseAddrSet reads addresses, CIDR ranges and the words "loopback" and
+// "private" (RFC 1918, RFC 4193 and loopback).
+func ParseAddrSet(ranges ...string) (AddrSet, error) {
+	var all []netip.Prefix
+	for _, text := range ranges {
+		var err error
+		if all, err = appendRange(all, text); err != nil {
+			return AddrSet{}, err
+		}
+	}
+	return newAddrSet(all), nil
+}
+
+func appendRange(dst []netip.Prefix, text string) ([]netip.Prefix, error) {
+	text = strings.TrimSpace(text)
+	if named, ok := namedRanges[strings.ToLower(text)]; ok {
+		set, err := ParseAddrSet(named...)
+		return append(dst, set.prefixes...), err
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
+		prefix, err = addr.Prefix(addr.BitLen())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%q is not an address, a range such as 203.0.113.0/24, private or loopback", text)
+	}
+	if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
+		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+	}
+	return append(dst, prefix.Masked()), nil
+}
+
+func newAddrSet(all []netip.Prefix) AddrSet {
+	// Two prefixes are disjoint or nested, and the outer one sorts first.
+	slices.SortFunc(all, netip.Prefix.Compare)
+	outer := all[:0]
+	for _, p := range all {
+		if len(outer) == 0 || !outer[len(outer)-1].Contains(p.Addr()) {
+			outer = append(outer, p)
+		}
+	}
+	return AddrSet{outer}
+}
+
+// Contains reports whether addr is in the set, whatever its zone or IPv4 mapping.
+func (s AddrSet) Contains(addr netip.Addr) bool {
+	return len(s.prefixes) > 0 && s.find(addr.Unmap().WithZone("")) >= 0
+}
+
+// find returns the index of the prefix that holds addr, or -1.
+func (s AddrSet) find(addr netip.Addr) int {
+	i, exact := slices.BinarySearchFunc(s.prefixes, addr, func(p netip.Prefix, a netip.Addr) int { return p.Addr().Compare(a) })
+	switch {
+	case exact:
+		return i
+	case i > 0 && s.prefixes[i-1].Contains(addr):
+		return i - 1
+	}
+	return -1
+}

@@ -1,0 +1,85 @@
+// Package policy judges requests against a set of rules. A front door supplies
+// a request's attributes as a [Source]; the rules match, key and cost on them;
+// the store charges all of the matching rules or none; and the answer is a [Verdict].
+//
+//	v, err := pol.Decide(ctx, policy.Map{"ip": "203.0.113.9", "path": "/login"}, policy.Request{})
+//	if err != nil {
+//		return err // the caller's fault if errors.Is(err, policy.ErrBadRequest)
+//	}
+//	defer v.Release()
+//	if !v.Allowed {
+//		return refuse(v)
+//	}
+//	defer v.Done(ctx)
+//	if err := v.Wait(ctx); err != nil {
+//		return err
+//	}
+//
+// Package policyfile reads a policy from YAML.
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/weir/weir"
+)
+
+// A Policy is a compiled [Config]. It never changes and is safe for concurrent
+// use. Counts live in the store under the rules' names, so a new Policy on the
+// same store carries on where the old one stopped.
+type Policy struct {
+	rules          []*rule
+	byName         map[string]*rule
+	attributes     []*Attribute
+	index          index
+	ip, preflight  *Attribute // set if a rule may fall back on them
+	trusted        AddrSet
+	clientIPHeader string
+}
+
+// An Option configures [New].
+type Option func(*options)
+
+type options struct {
+	store weir.Store
+}
+
+// WithStore keeps the counts in s. By default a policy has a memory store of its own.
+func WithStore(s weir.Store) Option { return func(o *options) { o.store = s } }
+
+// New compiles cfg, which must not be changed afterwards. A fault in it is a [*ConfigError].
+func New(cfg Config, opts ...Option) (*Policy, error) {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return compile(cfg, o)
+}
+
+// Rules returns the rules in order, each with its Name, Limit and OnMissing filled in.
+func (p *Policy) Rules() []Rule {
+	rules := make([]Rule, len(p.rules))
+	for i, r := range p.rules {
+		rules[i] = r.Rule
+	}
+	return rules
+}
+
+// Attributes returns all that the policy may ask a [Source] for. They are read-only.
+func (p *Policy) Attributes() []*Attribute { return slices.Clone(p.attributes) }
+
+// Skips returns how many requests the named rule has exempted for lack of its key.
+func (p *Policy) Skips(rule string) int64 {
+	if r := p.byName[rule]; r != nil {
+		return r.skips.Load()
+	}
+	return 0
+}
+
+// Trusts reports whether addr is one of the trusted proxies.
+func (p *Policy) Trusts(addr netip.Addr) bool { return p.trusted.Contains(addr) }
+
+// ClientIPHeader returns the header in which trusted proxies name the client,
+// as http.Header spells it.
+func (p *Policy) ClientIPHeader() string { return p.clientIPHeader }

@@ -1,0 +1,174 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// A Verdict is a policy's answer to one request. It is not for concurrent use.
+//
+// A caller that serves an admitted request calls Wait before the work and Done
+// after it. Any caller may end with Release.
+type Verdict struct {
+	Allowed bool
+	// RefusedBy names the rule that refused: of several, the one with the longest wait.
+	RefusedBy string
+	// RetryAfter is the shortest wait after which a refused request passes.
+	RetryAfter time.Duration
+	// Never is set if no wait will help, and RetryAfter is then 0.
+	// It is [weir.ErrBlocked] or [weir.ErrCostTooHigh], to errors.Is.
+	Never error
+	// Delay is how long an admitted request is to wait before going ahead.
+	Delay time.Duration
+	// Limits has an entry for each rule that applied, in the policy's order.
+	Limits []Standing
+	// Skipped names the rules that matched but exempted the request for lack of their key.
+	Skipped []string
+
+	batch   weir.Batch // check i belongs to Limits[i]
+	request request
+}
+
+// Standing is where a request's key stands under one rule, after the decision.
+type Standing struct {
+	Rule  string
+	Index int // the rule's place in [Policy.Rules]
+	// Key is the key in the store. It may be a secret, and need not be text.
+	Key   string
+	Limit weir.Limit
+	Cost  int64
+	// Refused says that the request did not fit this rule.
+	Refused bool
+	// Shown says that the client may see these numbers. It is false for blocked
+	// and unlimited rules, and for a rule with no key unless that refused.
+	Shown bool
+
+	Used, Remaining int64 // out of Limit.Capacity()
+	RetryAfter      time.Duration
+	ResetAfter      time.Duration // until nothing is used
+}
+
+var verdicts = sync.Pool{New: func() any { return new(Verdict) }}
+
+// Blocked reports whether a rule whose limit is "blocked" refused the request,
+// which over HTTP is 403 rather than 429.
+func (v *Verdict) Blocked() bool { return v.Never != nil && errors.Is(v.Never, weir.ErrBlocked) }
+
+// Tightest returns the one standing to show a client: that of the rule in
+// RefusedBy or, if the request is admitted, the one with least remaining.
+// It returns nil if there is none that is Shown.
+func (v *Verdict) Tightest() *Standing {
+	var tightest *Standing
+	for i := range v.Limits {
+		s := &v.Limits[i]
+		if s.Shown && (v.Allowed || s.Rule == v.RefusedBy) && (tightest == nil || s.Remaining < tightest.Remaining) {
+			tightest = s
+		}
+	}
+	return tightest
+}
+
+// Wait sits out Delay and keeps the request's concurrency slots alive until
+// Done. If ctx ends first, it gives back all that was charged and returns an error.
+func (v *Verdict) Wait(ctx context.Context) error {
+	if !v.Allowed || len(v.Limits) == 0 {
+		return nil
+	}
+	v.batch.KeepAlive()
+	return v.batch.Wait(ctx)
+}
+
+// Done ends the request and frees its concurrency slots, even if ctx has ended.
+// Without it they expire by themselves, unless Wait was called. Only the first
+// call of Done or Cancel counts.
+func (v *Verdict) Done(ctx context.Context) error {
+	if len(v.Limits) == 0 {
+		return nil
+	}
+	return v.batch.Settle(ctx)
+}
+
+// Cancel is Done for a request that was not served: it gives back all that was charged.
+func (v *Verdict) Cancel(ctx context.Context) error {
+	if len(v.Limits) == 0 {
+		return nil
+	}
+	return v.batch.Cancel(ctx)
+}
+
+// Release lets a later decision reuse v's memory. It is optional and changes no
+// count. Neither v nor its slices may be used afterwards; its strings stay valid.
+func (v *Verdict) Release() {
+	v.Allowed, v.RefusedBy, v.RetryAfter, v.Never, v.Delay = false, "", 0, nil, 0
+	v.Limits, v.Skipped = v.Limits[:0], v.Skipped[:0]
+	v.batch.Reset()
+	v.request.reset()
+	verdicts.Put(v)
+}
+
+// MarshalJSON returns what [Verdict.AppendJSON] appends.
+func (v *Verdict) MarshalJSON() ([]byte, error) { return v.AppendJSON(nil), nil }
+
+// AppendJSON appends the decision API's answer, with no newline. Times are
+// rounded up to milliseconds, and unlimited rules are left out. A refusal that
+// no wait will cure has "never" ("blocked" or "cost_too_high") in place of "retry_after_ms".
+func (v *Verdict) AppendJSON(b []byte) []byte {
+	b = strconv.AppendBool(append(b, `{"allowed":`...), v.Allowed)
+	if !v.Allowed {
+		b = appendName(append(b, `,"refused_by":`...), v.RefusedBy)
+	}
+	switch {
+	case v.Never == nil:
+		b = appendMillis(append(b, `,"retry_after_ms":`...), v.RetryAfter)
+	case v.Blocked():
+		b = append(b, `,"never":"blocked"`...)
+	default:
+		b = append(b, `,"never":"cost_too_high"`...)
+	}
+	b = appendMillis(append(b, `,"delay_ms":`...), v.Delay)
+	b = append(b, `,"limits":[`...)
+	for i := range v.Limits {
+		s := &v.Limits[i]
+		if s.Limit.Algorithm() == weir.AlgoUnlimited {
+			continue
+		}
+		b = appendName(append(appendComma(b), `{"rule":`...), s.Rule)
+		b = strconv.AppendInt(append(b, `,"limit":`...), s.Limit.Capacity(), 10)
+		b = strconv.AppendInt(append(b, `,"used":`...), s.Used, 10)
+		b = strconv.AppendInt(append(b, `,"remaining":`...), s.Remaining, 10)
+		b = append(appendMillis(append(b, `,"reset_after_ms":`...), s.ResetAfter), '}')
+	}
+	if len(v.Skipped) > 0 {
+		b = append(b, `],"skipped":[`...)
+		for _, name := range v.Skipped {
+			b = appendName(appendComma(b), name)
+		}
+	}
+	return append(b, "]}"...)
+}
+
+// appendComma separates the items of an open JSON array.
+func appendComma(b []byte) []byte {
+	if b[len(b)-1] == '[' {
+		return b
+	}
+	return append(b, ',')
+}
+
+// appendName quotes a rule's name, which has no character that needs an escape.
+func appendName(b []byte, name string) []byte {
+	return append(append(append(b, '"'), name...), '"')
+}
+
+func appendMillis(b []byte, d time.Duration) []byte {
+	ms := d.Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return strconv.AppendInt(b, ms, 10)
+}
