@@ -1,0 +1,120 @@
+package weirhttp
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/policy"
+)
+
+// AppendValues implements [policy.Source].
+func (x *exchange) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	r, g := &x.request, x.gate
+	switch a.Kind {
+	case policy.KindIP:
+		return append(dst, clientNode(g.policy, r)), nil
+	case policy.KindMethod:
+		return append(dst, r.Method), nil
+	case policy.KindHost:
+		return append(dst, r.Host), nil
+	case policy.KindPath:
+		return append(dst, pathOf(r.URL)), nil
+	case policy.KindHeader:
+		return append(dst, headerValues(r, a.Field)...), nil
+	case policy.KindBearer:
+		return appendBearers(dst, r.Header["Authorization"]), nil
+	case policy.KindQuery:
+		return appendQuery(dst, r.URL.RawQuery, a.Field)
+	case policy.KindCookie:
+		return appendCookies(dst, r.Header["Cookie"], a.Field), nil
+	case policy.KindPreflight:
+		if isPreflight(r) {
+			return append(dst, "true"), nil
+		}
+	case policy.KindPlain:
+		if a.Name == attributeKey && g.key != nil {
+			return append(dst, g.key(r)), nil
+		}
+		if a.Name == attributeCost && g.cost != nil {
+			return append(dst, strconv.FormatInt(g.cost(r), 10)), nil
+		}
+	}
+	return dst, nil
+}
+
+func pathOf(u *url.URL) string {
+	if u.Opaque != "" { // "GET http:login"
+		return "/" + u.Opaque
+	}
+	return cmp.Or(u.EscapedPath(), "/")
+}
+
+// headerValues also finds the headers that net/http moves out of r.Header.
+func headerValues(r *http.Request, name string) []string {
+	switch name {
+	case "Host":
+		return []string{r.Host}
+	case "Transfer-Encoding":
+		return r.TransferEncoding
+	}
+	return r.Header[name]
+}
+
+func appendBearers(dst, authorizations []string) []string {
+	for _, line := range authorizations {
+		if i := strings.IndexAny(line, " \t"); i > 0 && strings.EqualFold(line[:i], "Bearer") {
+			dst = append(dst, trimSpace(line[i:]))
+		}
+	}
+	return dst
+}
+
+// appendQuery does not use url.ParseQuery, which drops what it dislikes: a server
+// that reads such a parameter would serve a key that was never charged.
+func appendQuery(dst []string, query, name string) ([]string, error) {
+	for pair := range strings.SplitSeq(query, "&") {
+		for part := range strings.SplitSeq(pair, ";") {
+			rawName, rawValue, _ := strings.Cut(part, "=")
+			if partName, _ := url.QueryUnescape(rawName); partName != name {
+				continue
+			}
+			if part != pair {
+				return dst, fmt.Errorf("%w: query.%s has a semicolon in or before it, which servers read differently; write it as %%3B", policy.ErrBadRequest, name)
+			}
+			value, err := url.QueryUnescape(rawValue)
+			if err != nil {
+				return dst, fmt.Errorf("%w: query.%s has a %% that starts no escape; write it as %%25", policy.ErrBadRequest, name)
+			}
+			dst = append(dst, value)
+		}
+	}
+	return dst, nil
+}
+
+// appendCookies keeps the cookies that net/http would drop, for the same reason,
+// and undoes quotes and percent-encoding, as many servers do.
+func appendCookies(dst, lines []string, name string) []string {
+	for _, line := range lines {
+		for pair := range strings.SplitSeq(line, ";") {
+			pairName, value, _ := strings.Cut(pair, "=")
+			if trimSpace(pairName) != name {
+				continue
+			}
+			value = unquote(trimSpace(value))
+			if decoded, err := url.PathUnescape(value); err == nil {
+				value = decoded
+			}
+			dst = append(dst, value)
+		}
+	}
+	return dst
+}
+
+func isPreflight(r *http.Request) bool {
+	return r.Method == http.MethodOptions && r.ContentLength == 0 &&
+		r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != ""
+}

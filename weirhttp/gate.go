@@ -1,0 +1,105 @@
+package weirhttp
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+// A gate is a policy at work on HTTP requests.
+type gate struct {
+	settings
+	policy   *policy.Policy
+	quotas   []quota      // by rule
+	loggedAt atomic.Int64 // the Unix second of the last failure logged
+}
+
+func newGate(pol *policy.Policy, s settings) *gate {
+	return &gate{settings: s, policy: pol, quotas: quotasOf(pol)}
+}
+
+// An exchange is all that one request needs, in one allocation. It is never
+// pooled, since a handler may keep its request, context or headers for ever.
+type exchange struct {
+	gate    *gate
+	ctx     requestContext
+	writer  writer
+	request http.Request
+}
+
+func (g *gate) wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(w, r, next) })
+}
+
+func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	ctx := r.Context()
+	x := &exchange{gate: g}
+	x.ctx.Context, x.ctx.policy = ctx, g.policy
+	x.writer.ResponseWriter = w
+	x.request = *r.WithContext(&x.ctx)
+
+	v, err := g.policy.Decide(ctx, x, policy.Request{})
+	defer x.end(r, v)
+	if err != nil {
+		g.fail(w, r, err)
+		return
+	}
+	tightest := v.Tightest()
+	x.ctx.verdict.fill(v, tightest)
+	x.writer.fields.format(g.quotas, v, tightest)
+	if !v.Allowed {
+		x.refuse(v)
+		return
+	}
+	if v.Delay > 0 {
+		watchForHangUp(&x.request)
+	}
+	if err := v.Wait(ctx); err != nil {
+		x.writer.fields = fields{} // they count a charge that was given back
+		writeUnavailable(w, "The request ended before its turn came.")
+		return
+	}
+	next.ServeHTTP(&x.writer, &x.request)
+}
+
+// end runs however the request ends, by a panic too. v is nil if there was no decision.
+func (x *exchange) end(original *http.Request, v *policy.Verdict) {
+	if v != nil {
+		if err := v.Done(x.ctx.Context); err != nil {
+			x.gate.log(original, "weirhttp: a concurrency slot was not freed and will expire", err)
+		}
+		v.Release()
+	}
+	x.writer.stamp(http.StatusOK)
+	// The server deletes an upload's temporary files, and outer middleware reads
+	// the route, through the request that they passed in.
+	if x.request.MultipartForm != original.MultipartForm {
+		original.MultipartForm = x.request.MultipartForm
+	}
+	if x.request.Pattern != original.Pattern {
+		original.Pattern = x.request.Pattern
+	}
+}
+
+// fail answers a request that could not be judged.
+func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if errors.Is(err, policy.ErrBadRequest) {
+		writeProblem(w, http.StatusBadRequest, err.Error())
+		return
+	}
+	if r.Context().Err() == nil {
+		g.log(r, "weirhttp: a request could not be judged and got 503", err)
+	}
+	writeUnavailable(w, "The rate limit could not be checked.")
+}
+
+func (g *gate) log(r *http.Request, message string, err error) {
+	if now := time.Now().Unix(); g.loggedAt.Swap(now) != now {
+		cmp.Or(g.logger, slog.Default()).ErrorContext(r.Context(), message, "error", err)
+	}
+}

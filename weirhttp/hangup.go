@@ -1,0 +1,42 @@
+package weirhttp
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+)
+
+const maxReadAhead = 64 << 10
+
+// watchForHangUp reads a delayed request's body ahead, because an HTTP/1 server
+// notices that a client has left only once the body has been read.
+func watchForHangUp(r *http.Request) {
+	if r.ProtoMajor != 1 || r.ContentLength <= 0 || r.ContentLength > maxReadAhead || r.Header.Get("Expect") != "" {
+		return
+	}
+	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
+	r.Body = body
+	go func() {
+		defer close(body.done)
+		_, body.err = body.ahead.ReadFrom(io.LimitReader(body.ReadCloser, maxReadAhead+1))
+	}()
+}
+
+// readAhead is a body whose start is read in the background.
+type readAhead struct {
+	io.ReadCloser
+	done  chan struct{} // closed once ahead and err are set
+	ahead bytes.Buffer
+	err   error
+}
+
+func (b *readAhead) Read(p []byte) (int, error) {
+	<-b.done
+	switch {
+	case b.ahead.Len() > 0:
+		return b.ahead.Read(p)
+	case b.err != nil:
+		return 0, b.err
+	}
+	return b.ReadCloser.Read(p)
+}

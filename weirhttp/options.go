@@ -1,0 +1,81 @@
+package weirhttp
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+// An Option configures [Enforce], [Limit] or [PerIP].
+type Option func(*settings)
+
+// A LimitOption configures [Limit] or [PerIP]. Every [Option] is one; the others
+// say what a policy says for itself.
+type LimitOption interface{ applyToLimit(*limitSettings) }
+
+type settings struct {
+	onRefused func(http.ResponseWriter, *http.Request, Verdict)
+	logger    *slog.Logger
+	key       func(*http.Request) string
+	cost      func(*http.Request) int64
+}
+
+type limitSettings struct {
+	settings
+	config policy.Config
+	rule   policy.Rule
+}
+
+type limitOption func(*limitSettings)
+
+func (o limitOption) applyToLimit(s *limitSettings) { o(s) }
+func (o Option) applyToLimit(s *limitSettings)      { o(&s.settings) }
+
+// The attributes through which WithKey and WithCost reach the rule.
+const (
+	attributeKey  = "key"
+	attributeCost = "cost"
+)
+
+// OnRefused has answer write the response to a refused request in place of the
+// problem body. Retry-After and the rate limit headers are added for it, and the
+// status is 429 (403 if blocked) unless it writes another.
+func OnRefused(answer func(http.ResponseWriter, *http.Request, Verdict)) Option {
+	return func(s *settings) { s.onRefused = answer }
+}
+
+// WithLogger sends store failures, at most one a second, to l in place of [slog.Default].
+func WithLogger(l *slog.Logger) Option {
+	return func(s *settings) { s.logger = l }
+}
+
+// WithKey counts a request under what key returns. If that is empty, the request
+// is counted under its address, apart from every real key, or skipped if it is a
+// CORS preflight. key may call [ClientIP].
+func WithKey(key func(*http.Request) string) LimitOption {
+	return limitOption(func(s *limitSettings) { s.key, s.rule.Key = key, []string{attributeKey} })
+}
+
+// WithCost charges a request what cost returns. A negative cost gets 400.
+func WithCost(cost func(*http.Request) int64) LimitOption {
+	return limitOption(func(s *limitSettings) { s.cost, s.rule.Cost = cost, []policy.Cost{{Attribute: attributeCost}} })
+}
+
+// WithMaxDelay has a bucket hold a request up to d rather than refuse it.
+func WithMaxDelay(d time.Duration) LimitOption {
+	return limitOption(func(s *limitSettings) { s.rule.MaxDelay = d })
+}
+
+// WithTrustedProxies takes the word of these peers on the client's address. Each
+// is an address, a CIDR range, "loopback" or "private". By default there are none.
+func WithTrustedProxies(ranges ...string) LimitOption {
+	return limitOption(func(s *limitSettings) { s.config.TrustedProxies = append(s.config.TrustedProxies, ranges...) })
+}
+
+// WithClientIPHeader names the header in which trusted proxies put the client's
+// address, such as Forwarded or CF-Connecting-IP. By default it is X-Forwarded-For.
+func WithClientIPHeader(name string) LimitOption {
+	return limitOption(func(s *limitSettings) { s.config.ClientIPHeader = name })
+}

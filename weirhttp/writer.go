@@ -1,0 +1,94 @@
+package weirhttp
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+)
+
+// A writer adds the rate limit headers at the last moment, when the handler's own
+// are known, and otherwise passes on all that the ResponseWriter beneath can do.
+type writer struct {
+	http.ResponseWriter
+	fields         fields
+	implicitStatus int // of a refusal whose status is still to be written; otherwise 0
+	stamped        bool
+	hijacked       bool
+}
+
+// stamp adds the headers, once.
+func (w *writer) stamp(status int) {
+	if !w.stamped {
+		w.stamped = true
+		w.fields.addTo(w.ResponseWriter.Header(), status, w.implicitStatus != 0)
+	}
+}
+
+// commit comes before anything that sends the header without naming a status.
+func (w *writer) commit() {
+	if w.implicitStatus != 0 {
+		w.WriteHeader(w.implicitStatus)
+	}
+	w.stamp(http.StatusOK)
+}
+
+func (w *writer) WriteHeader(status int) {
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		w.stamp(status)
+		w.implicitStatus = 0
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	w.commit()
+	return w.ResponseWriter.Write(p)
+}
+
+func (w *writer) WriteString(s string) (int, error) {
+	w.commit()
+	return io.WriteString(w.ResponseWriter, s)
+}
+
+// ReadFrom keeps sendfile working.
+func (w *writer) ReadFrom(r io.Reader) (int64, error) {
+	w.commit()
+	return io.Copy(w.ResponseWriter, r)
+}
+
+func (w *writer) Flush() { _ = w.FlushError() }
+
+func (w *writer) FlushError() error {
+	w.commit()
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err == nil {
+		w.hijacked, w.implicitStatus = true, 0
+	}
+	return conn, buffered, err
+}
+
+// Header serves httputil.ReverseProxy, which after a hijack asks for the header once
+// to add the upstream's to it, and once more to send it.
+func (w *writer) Header() http.Header {
+	h := w.ResponseWriter.Header()
+	if w.hijacked && h["Upgrade"] != nil {
+		w.stamp(http.StatusSwitchingProtocols)
+	}
+	return h
+}
+
+// CloseNotify is deprecated, but gin's streams panic on a writer without it.
+func (w *writer) CloseNotify() <-chan bool {
+	if notifier, ok := w.ResponseWriter.(interface{ CloseNotify() <-chan bool }); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
+}
+
+// Unwrap lets http.ResponseController reach deadlines and full duplex.
+func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
