@@ -3,6 +3,8 @@ package weir
 import (
 	"context"
 	"time"
+
+	"github.com/weir/weir/internal/table"
 )
 
 // A Store keeps the counts. Programs use one through a [Limiter]; only a store's
@@ -24,6 +26,9 @@ const (
 	// Refund returns up to Amount of the charge in Receipt: no more than is
 	// still in the state. It is also how a concurrency slot is released.
 	Refund
+	// Surcharge adds Amount to an earlier charge, even as debt. Unlike a forced
+	// Take, it leaves the state under the limit that it has come to have since.
+	Surcharge
 	// Withdraw gives up the place in a bucket's line that Receipt holds, but only
 	// if nobody is behind it: otherwise two callers could get the same turn.
 	Withdraw
@@ -57,9 +62,13 @@ type Op struct {
 	// Receipt is set by a Take that is charged, and read by Refund, Withdraw and Renew.
 	Receipt Receipt
 	Result  Result
+
+	// memory and label save a memory store from looking up Name and Limit.
+	memory *MemoryStore
+	label  *table.Label
 }
 
-// Result is a key's standing after an [Op]. Pause and Reset set only OK.
+// Result is a key's standing after a Take. Other verbs set only OK.
 type Result struct {
 	// OK says that a Take fits, even if another op's refusal left it uncharged,
 	// or that a Refund, Withdraw or Renew found its charge still in the state.
@@ -80,6 +89,7 @@ type Receipt struct {
 	Amount   int64 // what was granted
 	At       int64 // when
 	Until    int64 // when the charge leaves the state by itself
+	Rem      int64 // a bucket's Until is early by this many parts of a microsecond, in Count parts
 	Refunded int64 // the bucket's running total of refunded time, as of At
 	Resets   int64 // how often the key had been reset, as of At
 	Overflow bool  // charged to the shared budget of a full memory store

@@ -1,0 +1,246 @@
+package weir
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// A Batch is one request's checks, charged all or none, with a result for each.
+// It is what middleware is built on; most programs want [AllowAll] or [ReserveAll].
+//
+// Add the checks, which must differ in name or key, and call Take, Peek or Force. After
+// an admission, call Wait, KeepAlive, and in the end Settle or Cancel. The zero
+// Batch is ready, and a reused one allocates nothing. It is not safe for concurrent use.
+type Batch struct {
+	entries []entry
+	ops     []Op
+	spare   []Op // for adjustments
+	allowed bool
+	open    bool // charged, and not yet settled
+	delay   time.Duration
+	decided time.Time // set if there is a delay
+	renewal renewal
+}
+
+type entry struct {
+	Check
+	op       int // the index in ops, or -1 if the store was not asked
+	trueCost int64
+	never    bool
+}
+
+type mode uint8
+
+const (
+	taking mode = iota
+	peeking
+	forcing
+)
+
+// Reset empties b for reuse. An unsettled charge stands.
+func (b *Batch) Reset() {
+	b.stopRenewal()
+	clear(b.entries)
+	b.entries, b.ops = b.entries[:0], b.ops[:0]
+	b.allowed, b.open, b.delay = false, false, 0
+}
+
+// Add appends a check.
+func (b *Batch) Add(c Check) { b.entries = append(b.entries, entry{Check: c, op: -1}) }
+
+// Len returns the number of checks.
+func (b *Batch) Len() int { return len(b.entries) }
+
+// Check returns the i-th check.
+func (b *Batch) Check(i int) Check { return b.entries[i].Check }
+
+// Take charges every check or none. An error is bad input or a store's failure,
+// and nothing is charged. A refusal is no error, not even one for good: see Never.
+func (b *Batch) Take(ctx context.Context) error { return b.decide(ctx, taking) }
+
+// Peek judges the checks as Take does and charges nothing.
+func (b *Batch) Peek(ctx context.Context) error { return b.decide(ctx, peeking) }
+
+// Force charges every check even if it does not fit. Only the limit "blocked" refuses.
+func (b *Batch) Force(ctx context.Context) error { return b.decide(ctx, forcing) }
+
+func (b *Batch) decide(ctx context.Context, mode mode) error {
+	b.allowed, b.open, b.delay = false, false, 0
+	vetoed := false
+	for i := range b.entries {
+		e := &b.entries[i]
+		if err := e.validate(mode); err != nil {
+			return err
+		}
+		l := &e.Limiter.limit.n
+		e.op, e.trueCost = -1, e.Cost
+		e.never = l.Kind == algo.Blocked || l.Kind != algo.Unlimited && mode != forcing && e.Cost > l.Capacity-e.Reserve
+		vetoed = vetoed || e.never && !e.Advisory
+	}
+	b.ops = b.ops[:0]
+	admitted, err := b.takeByPlace(ctx, mode, vetoed)
+	if err != nil {
+		return err
+	}
+	b.allowed, b.open = admitted, admitted && mode != peeking
+	for i := range b.ops {
+		if admitted {
+			b.delay = max(b.delay, b.ops[i].Result.Delay)
+		}
+	}
+	if b.delay > 0 {
+		b.decided = time.Now()
+	}
+	return nil
+}
+
+func (c *Check) validate(mode mode) error {
+	switch err := c.Limiter.validate(c.Key, c.Cost); {
+	case err != nil:
+		return err
+	case mode == forcing && c.Cost > MaxCost:
+		return fmt.Errorf("%w cost of %d for %q: the most is %d", ErrInvalid, c.Cost, c.Limiter.name, MaxCost)
+	case c.Reserve < 0 || c.BlockFor < 0 || c.BlockFor > MaxPause:
+		return fmt.Errorf("%w check for %q: Reserve is %d and BlockFor %v; neither can be negative, nor a block last over 100 years",
+			ErrInvalid, c.Limiter.name, c.Reserve, c.BlockFor)
+	}
+	return nil
+}
+
+// takeByPlace asks each place once: all memory stores are one place, and each
+// other store is one. If a place refuses or fails, those before it are undone.
+func (b *Batch) takeByPlace(ctx context.Context, mode mode, vetoed bool) (admitted bool, err error) {
+	admitted = !vetoed
+	for first := range b.entries {
+		if !b.entries[first].awaitsOp() {
+			continue
+		}
+		engine, start := b.entries[first].Limiter.engine, len(b.ops)
+		for i := first; i < len(b.entries); i++ {
+			e := &b.entries[i]
+			if other := e.Limiter.engine; e.awaitsOp() && (other == engine || other.memory != nil && engine.memory != nil) {
+				b.addOp(e, mode, !admitted)
+			}
+		}
+		ops := b.ops[start:]
+		err = engine.apply(ctx, ops)
+		fits := err == nil
+		for i := range ops {
+			fits = fits && (ops[i].Result.OK || ops[i].Advisory)
+		}
+		if !fits && admitted && start > 0 {
+			b.undo(ctx, start)
+		}
+		if admitted = admitted && fits; err != nil {
+			return false, err
+		}
+	}
+	return admitted, nil
+}
+
+func (e *entry) awaitsOp() bool {
+	return e.op < 0 && e.Limiter.limit.n.Kind.Shape() != algo.NoShape
+}
+
+func (b *Batch) addOp(e *entry, mode mode, refused bool) {
+	e.op = len(b.ops)
+	b.ops = append(b.ops, Op{})
+	op := &b.ops[e.op]
+	e.Limiter.address(op, e.Key)
+	op.Dry, op.Force, op.Advisory = mode == peeking || refused, mode == forcing && !refused, e.Advisory
+	op.Amount, op.Reserve, op.Pause = e.Cost, e.Reserve, e.BlockFor
+	if e.never { // ask only for the key's standing
+		op.Amount, op.Dry = 0, true
+	}
+	switch kind := op.Limit.n.Kind; {
+	case kind == algo.Concurrent:
+		op.Receipt.ID = 1 + rand.Int64N(1<<52)
+	case e.Advisory:
+	case e.MaxWait > 0:
+		op.MaxWait = e.MaxWait
+	case e.MaxWait == 0 && kind == algo.LeakyBucket:
+		op.MaxWait = op.Limit.RefillTime()
+	}
+}
+
+// undo gives back the first n ops. If a store fails at that, the charge stands, which never admits more.
+func (b *Batch) undo(ctx context.Context, n int) {
+	for i := range b.entries {
+		if e := &b.entries[i]; e.op >= 0 && e.op < n {
+			op := &b.ops[e.op]
+			charged := op.Receipt.Amount
+			if _ = e.giveBack(ctx, op); op.Result.Paused == 0 {
+				op.Result.Used -= charged
+				op.Result.Remaining = max(op.Limit.n.Capacity-op.Reserve-op.Result.Used, 0)
+			}
+		}
+	}
+}
+
+// Allowed reports whether the request is admitted.
+func (b *Batch) Allowed() bool { return b.allowed }
+
+// Delay returns how long an admitted request is to wait before it goes ahead.
+func (b *Batch) Delay() time.Duration { return b.delay }
+
+// Result returns the i-th check's standing. OK says that this check fits.
+func (b *Batch) Result(i int) Result {
+	e := &b.entries[i]
+	switch {
+	case e.op < 0 && e.never:
+		return Result{}
+	case e.op < 0:
+		return Result{OK: true, Remaining: unlimited}
+	}
+	r := b.ops[e.op].Result
+	if e.never {
+		r.OK, r.Delay, r.RetryAfter = false, 0, 0
+	}
+	return r
+}
+
+// Never returns [ErrBlocked] or [ErrCostTooHigh] if no wait would let the i-th check pass.
+func (b *Batch) Never(i int) error {
+	e := &b.entries[i]
+	switch l := e.Limiter; {
+	case !e.never:
+		return nil
+	case l.limit.n.Kind == algo.Blocked:
+		return ErrBlocked
+	default:
+		return fmt.Errorf("%w: it is %d, and %q (%v) admits at most %d at once; split the work or raise the limit",
+			ErrCostTooHigh, e.Cost, l.name, l.limit, max(l.limit.n.Capacity-e.Reserve, 0))
+	}
+}
+
+// Tightest returns the index of the check that refused with the longest wait, or else
+// the one with the least remaining. Advisory checks never count; with no other it is -1.
+func (b *Batch) Tightest() int {
+	tightest, highest := -1, int64(0)
+	for i := range b.entries {
+		if e := &b.entries[i]; !e.Advisory {
+			if t := b.tightness(e); tightest < 0 || t > highest {
+				tightest, highest = i, t
+			}
+		}
+	}
+	return tightest
+}
+
+func (b *Batch) tightness(e *entry) int64 {
+	switch {
+	case e.never && e.op < 0:
+		return unlimited
+	case e.never:
+		return unlimited - 1
+	case e.op < 0:
+		return -unlimited
+	case b.ops[e.op].Result.OK:
+		return -b.ops[e.op].Result.Remaining
+	}
+	return 1 + int64(b.ops[e.op].Result.RetryAfter)
+}

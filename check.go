@@ -1,0 +1,138 @@
+package weir
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/table"
+)
+
+// A Check is one limit's part in a decision over several.
+type Check struct {
+	Limiter *Limiter
+	Key     string
+	Cost    int64
+
+	// MaxWait lets a bucket in a [Batch] delay the request this long instead of refusing
+	// it. If it is 0, a leaky bucket delays as far as its queue reaches; see [NoWait].
+	MaxWait time.Duration
+	// Reserve is how much of the budget this request has to leave untouched.
+	Reserve int64
+	// BlockFor pauses the key if the limit refuses it. Refusals meanwhile do not extend the pause.
+	BlockFor time.Duration
+	// Advisory checks never veto or delay. They are charged only if they fit and the request is admitted.
+	Advisory bool
+}
+
+// NoWait is the [Check.MaxWait] that forbids any delay, even in a queue.
+const NoWait time.Duration = -1
+
+// Check returns a check that spends cost units of key's budget.
+func (l *Limiter) Check(key string, cost int64) Check {
+	return Check{Limiter: l, Key: key, Cost: cost}
+}
+
+// AllowAll charges every check or none. Checks of the same count add up.
+func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
+	if d, done := allowPlain(checks); done {
+		return d, nil
+	}
+	return decide(ctx, taking, checks...)
+}
+
+// allowPlain decides a few plain checks on memory stores without a Batch.
+func allowPlain(checks []Check) (_ Decision, done bool) {
+	if len(checks) == 0 || len(checks) > table.MaxTries {
+		return Decision{}, false
+	}
+	var requests [table.MaxTries]table.Request
+	for i := range checks {
+		c := &checks[i]
+		l := c.Limiter
+		if l == nil || !l.isPlain(c.Key, c.Cost) || c.Reserve != 0 || c.BlockFor != 0 || c.Advisory || l.clock != checks[0].Limiter.clock {
+			return Decision{}, false
+		}
+		r := &requests[i]
+		r.Label, r.Place, r.Cost = l.label, l.label.Place(c.Key), c.Cost
+	}
+	if !table.TryAll(requests[:len(checks)], checks[0].Limiter.clock.now()) {
+		return Decision{}, false
+	}
+	tightest := 0
+	for i := 1; i < len(checks); i++ {
+		if r, t := &requests[i], &requests[tightest]; r.Wait > t.Wait || t.Wait == 0 && r.Remaining < t.Remaining {
+			tightest = i
+		}
+	}
+	l, st := checks[tightest].Limiter, &requests[tightest]
+	return Decision{st.Wait == 0, l.name, l.limit.n.Capacity, st.Remaining, st.Wait.Duration(), st.Rest.Duration()}, true
+}
+
+var batches = sync.Pool{New: func() any { return new(Batch) }}
+
+func (b *Batch) recycle() {
+	b.Reset()
+	batches.Put(b)
+}
+
+// decide answers checks that go ahead now or not at all, and that nobody settles.
+func decide(ctx context.Context, mode mode, checks ...Check) (Decision, error) {
+	b := batches.Get().(*Batch)
+	defer b.recycle()
+	for i := range checks {
+		if l := checks[i].Limiter; mode != peeking && l != nil && l.limit.n.Kind == algo.Concurrent {
+			return Decision{}, fmt.Errorf("%w (%q)", ErrNeedsHold, l.name)
+		}
+	}
+	return b.decideNow(ctx, mode, checks)
+}
+
+// decideNow merges checks of the same count, and decides them with no delay.
+func (b *Batch) decideNow(ctx context.Context, mode mode, checks []Check) (Decision, error) {
+	for _, c := range checks {
+		if err := c.Limiter.validate(c.Key, c.Cost); err != nil {
+			return Decision{}, err
+		}
+		i := slices.IndexFunc(b.entries, func(e entry) bool {
+			return e.Key == c.Key && e.Limiter.name == c.Limiter.name && e.Limiter.engine == c.Limiter.engine
+		})
+		c.MaxWait = NoWait
+		switch {
+		case i < 0:
+			b.Add(c)
+		case b.entries[i].Limiter.limit != c.Limiter.limit:
+			return Decision{}, fmt.Errorf("%w checks: %q has two limits for one key; give each limit a name of its own", ErrInvalid, c.Limiter.name)
+		default:
+			e := &b.entries[i]
+			e.Cost = min(e.Cost, MaxCost+1) + min(c.Cost, MaxCost+1)
+			e.Reserve, e.BlockFor, e.Advisory = max(e.Reserve, c.Reserve), max(e.BlockFor, c.BlockFor), e.Advisory && c.Advisory
+		}
+	}
+	if err := b.decide(ctx, mode); err != nil {
+		return Decision{}, err
+	}
+	return b.decision()
+}
+
+// decision sums up a batch that was decided with no delay.
+func (b *Batch) decision() (Decision, error) {
+	i := b.Tightest()
+	if i < 0 {
+		return Decision{Allowed: true, Limit: unlimited, Remaining: unlimited}, nil
+	}
+	l, r := b.entries[i].Limiter, b.Result(i)
+	d := Decision{b.allowed, l.name, l.limit.n.Capacity, r.Remaining, r.RetryAfter, r.ResetAfter}
+	switch l.limit.n.Kind {
+	case algo.Unlimited:
+		d.Limit = unlimited
+	case algo.LeakyBucket:
+		if r.Used > 0 { // the places left in its queue are of no use to a caller who does not wait
+			d.Remaining = 0
+		}
+	}
+	return d, b.Never(i)
+}

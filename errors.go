@@ -1,0 +1,35 @@
+package weir
+
+import (
+	"context"
+	"errors"
+)
+
+// Errors, for use with [errors.Is]. A call that returns one has charged nothing.
+// A refusal that waiting can cure is a [Decision], not an error.
+var (
+	// ErrInvalid is bad input: a malformed limit, a negative cost, a key that is too long.
+	ErrInvalid = errors.New("weir: invalid")
+	// ErrCostTooHigh is a cost that the limit can never admit, however long the caller waits.
+	ErrCostTooHigh = errors.New("weir: cost too high")
+	// ErrBlocked is a request against the limit "blocked". It is also an ErrCostTooHigh.
+	ErrBlocked error = &narrower{"weir: blocked", ErrCostTooHigh}
+	// ErrNeedsHold is a concurrency limit used in a way that could never free its slot.
+	ErrNeedsHold error = &narrower{"weir: a concurrent limit needs Reserve or Acquire, whose Hold frees the slot", ErrInvalid}
+	// ErrQueueFull is a wait on a leaky bucket whose queue has no room.
+	ErrQueueFull = errors.New("weir: the queue is full")
+	// ErrDeadline is a wait that cannot end before its context's deadline, and so
+	// was not begun. It is also a [context.DeadlineExceeded].
+	ErrDeadline error = &narrower{"weir: the wait would outlast the deadline", context.DeadlineExceeded}
+	// ErrStoreFull is a memory store that is at its cap and may evict nothing.
+	ErrStoreFull = errors.New("weir: the memory store is full")
+)
+
+// narrower is an error that is a case of another, with a message of its own.
+type narrower struct {
+	message string
+	broader error
+}
+
+func (e *narrower) Error() string { return e.message }
+func (e *narrower) Unwrap() error { return e.broader }

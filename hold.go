@@ -1,0 +1,81 @@
+package weir
+
+import (
+	"context"
+	"sync"
+)
+
+// A Hold is a charge that is settled once, later: an estimate of a cost, or a concurrency
+// slot. Unsettled, an estimate stands, and a slot is renewed for as long as the process
+// lives. Only the first of Settle, Release and Cancel counts, so Release can be deferred.
+// They do nothing on a refused or nil Hold, and work even if their context has ended.
+type Hold struct {
+	Decision
+
+	mu    sync.Mutex
+	batch *Batch // nil once settled
+}
+
+// Reserve charges n units to key if they fit right now, like [Limiter.AllowN], and returns a Hold on them.
+func (l *Limiter) Reserve(ctx context.Context, key string, n int64) (*Hold, error) {
+	return ReserveAll(ctx, l.Check(key, n))
+}
+
+// ReserveAll is [AllowAll] with a Hold on what it charged. The Hold is never nil.
+func ReserveAll(ctx context.Context, checks ...Check) (*Hold, error) {
+	b := batches.Get().(*Batch)
+	d, err := b.decideNow(ctx, taking, checks)
+	return newHold(b, d), err
+}
+
+// newHold takes over a pooled batch.
+func newHold(b *Batch, d Decision) *Hold {
+	if !b.open {
+		b.recycle()
+		return &Hold{Decision: d}
+	}
+	b.KeepAlive()
+	return &Hold{Decision: d, batch: b}
+}
+
+// Settle corrects the charge to its true cost and frees any concurrency slot. Upward the
+// difference is debt. Downward only what of the charge has not drained by itself comes
+// back, so a refund never mints budget. With several checks, each is settled at cost.
+func (h *Hold) Settle(ctx context.Context, cost int64) error {
+	return h.end(func(b *Batch) error {
+		for i := range b.entries {
+			b.SetCost(i, cost)
+		}
+		return b.Settle(ctx)
+	})
+}
+
+// Release frees any concurrency slot, and lets the estimate stand.
+func (h *Hold) Release(ctx context.Context) error {
+	return h.end(func(b *Batch) error {
+		for i := range b.entries {
+			b.SetCost(i, b.entries[i].Cost)
+		}
+		return b.Settle(ctx)
+	})
+}
+
+// Cancel is Settle at a cost of 0.
+func (h *Hold) Cancel(ctx context.Context) error { return h.Settle(ctx, 0) }
+
+func (h *Hold) end(settle func(*Batch) error) error {
+	if h == nil {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.batch == nil {
+		return nil
+	}
+	err := settle(h.batch)
+	if !h.batch.open { // a bad cost leaves it open
+		h.batch.recycle()
+		h.batch = nil
+	}
+	return err
+}

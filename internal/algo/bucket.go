@@ -1,0 +1,91 @@
+package algo
+
+// Bucket is the state of a token or leaky bucket: it is at rest at exactly
+// Until - Rem/Count. Its level, the units in use, is kept in parts of 1/Period
+// of a unit, so that Count parts drain in each microsecond.
+type Bucket struct {
+	Until Micros
+	Rem   int64 // less than Count
+}
+
+func (b Bucket) level(l *Limit, now Micros) wide {
+	if b.Until <= now {
+		return wide{}
+	}
+	return product(b.Until-now, l.Count).minus(widen(b.Rem))
+}
+
+func bucketAt(l *Limit, now Micros, level wide) Bucket {
+	span, rest := level.over(l.Count)
+	b := Bucket{Until: now + Micros(span)}
+	if rest != 0 {
+		b = Bucket{b.Until + 1, l.Count - rest}
+	}
+	if b.Until >= Horizon {
+		return Bucket{Until: Horizon}
+	}
+	return b
+}
+
+func (b Bucket) used(l *Limit, now Micros) int64 {
+	return min(b.level(l, now).overUp(int64(l.Period)), MaxUse)
+}
+
+// wait returns how long until at most target units are in use.
+func (b Bucket) wait(l *Limit, now Micros, target int64) Micros {
+	return Micros(b.level(l, now).minus(product(target, l.Period)).overUp(l.Count))
+}
+
+func (b Bucket) charge(l *Limit, now Micros, n int64) Bucket {
+	return bucketAt(l, now, b.level(l, now).plus(product(n, l.Period)))
+}
+
+// Try is the whole step of a token bucket for a plain request, from one
+// reading of the level. The request fits if wait is 0; if not, next is b.
+func (b Bucket) Try(l *Limit, now Micros, n int64) (next Bucket, remaining int64, wait Micros) {
+	level, full := b.level(l, now), product(l.Capacity, l.Period)
+	charged := level.plus(product(n, l.Period))
+	if excess := charged.minus(full); !excess.isZero() {
+		if n > 1 {
+			remaining, _ = full.minus(level).over(int64(l.Period))
+		}
+		return b, remaining, Micros(excess.overUp(l.Count))
+	}
+	remaining, _ = full.minus(charged).over(int64(l.Period))
+	return bucketAt(l, now, charged), remaining, 0
+}
+
+// convert restates the use under another limit, rounding up by less than one part.
+func (b Bucket) convert(from, to *Limit, now Micros) Bucket {
+	if sameRate(from, to) {
+		return b
+	}
+	units, parts := b.level(from, now).over(int64(from.Period))
+	if units >= MaxUse {
+		units, parts = MaxUse, 0
+	}
+	parts = product(parts, to.Period).overUp(int64(from.Period))
+	return bucketAt(to, now, product(units, to.Period).plus(widen(parts)))
+}
+
+func sameRate(a, b *Limit) bool { return a.Count == b.Count && a.Period == b.Period }
+
+// refundable returns how much of a charge made under the limit then is surely
+// still in the bucket: the lowest level since, up to the charge itself. The
+// state has no history, so this is the better of two lower bounds on it.
+func (b Bucket) refundable(l, then *Limit, now Micros, r *Receipt, refunded Micros) wide {
+	elapsed := max(now-r.At, 0)
+	charge := product(r.Amount, l.Period)
+	// Even if the charge drained before all else, this much is left.
+	left := charge.minus(product(elapsed, l.Count))
+	if !sameRate(l, then) {
+		drained := product(elapsed, then.Count).overUp(int64(then.Period))
+		return left.min(charge.minus(product(drained, l.Period)))
+	}
+	if refunded < r.Refunded || refunded >= Horizon {
+		return left
+	}
+	// The level that the charge left behind falls only by time and by refunds.
+	lowest := Bucket{r.Until - (refunded - r.Refunded), r.Rem}.level(l, now)
+	return left.max(lowest.min(charge))
+}

@@ -1,0 +1,232 @@
+package algo
+
+// State is one key's state of one shape, with the marks that all its shapes share.
+// Only the field of that shape is used. A step is Adopt, Judge and Charge, or
+// Resume and an adjustment.
+type State struct {
+	Under  *Limit // the limit that it was written under; nil if there is no state
+	Bucket Bucket
+	Window Window
+	Ledger Ledger
+	Marks  Marks
+}
+
+// Marks is what few keys need: it exists only after a pause, a reset or a bucket's refund.
+// While it exists it outlives the key's states, so that it covers every live receipt.
+type Marks struct {
+	Paused   Micros // the end of a pause
+	Refunded Micros // a running total of the refill time that refunds have saved
+	Resets   int64
+}
+
+// Ask is a request for between Amount and Most units.
+type Ask struct {
+	Amount, Most int64
+	Reserve      int64  // to leave untouched
+	MaxWait      Micros // the longest delay to accept from a bucket
+}
+
+// Grant is the answer to an Ask.
+type Grant struct {
+	OK     bool
+	Amount int64
+	Wait   Micros // the delay if OK; otherwise until it would be, or 0 for never
+}
+
+// A Receipt identifies a charge.
+type Receipt struct {
+	ID, Amount int64
+	At, Until  Micros
+	Rem        int64
+	Refunded   Micros
+	Resets     int64
+}
+
+// Until returns when the state equals a fresh key's.
+func (s *State) Until() Micros {
+	if s.Under == nil {
+		return 0
+	}
+	switch s.Under.Kind.Shape() {
+	case BucketShape:
+		return s.Bucket.Until
+	case WindowShape:
+		return s.Window.Until
+	default:
+		return s.Ledger.Until()
+	}
+}
+
+// Resume readies the state for a step at now under the limit that it was
+// written under, or under l if nothing of it is left.
+func (s *State) Resume(l *Limit, now Micros) {
+	s.Ledger.prune(now)
+	if s.Until() <= now {
+		s.Under, s.Bucket, s.Window = l, Bucket{}, Window{}
+	}
+}
+
+// Adopt readies the state for a step at now under l, keeping what is used, and
+// reports whether it changed limits. A bucket whose use is above a smaller new
+// capacity stays under its old limit, since a faster refill would mint budget.
+func (s *State) Adopt(l *Limit, now Micros) bool {
+	s.Resume(l, now)
+	was := s.Under
+	if was == l || *was == *l {
+		s.Under = l
+		return false
+	}
+	switch l.Kind.Shape() {
+	case BucketShape:
+		if l.Capacity < was.Capacity && s.Bucket.used(was, now) > l.Capacity {
+			return false
+		}
+		s.Bucket = s.Bucket.convert(was, l, now)
+	case WindowShape:
+		s.Window.convert(was, l, now)
+	}
+	s.Under = l
+	return true
+}
+
+// Used returns the units in use, rounded up.
+func (s *State) Used(now Micros) int64 {
+	switch s.Under.Kind.Shape() {
+	case BucketShape:
+		return s.Bucket.used(s.Under, now)
+	case WindowShape:
+		return s.Window.used(s.Under, now)
+	default:
+		return s.Ledger.total
+	}
+}
+
+// Rest returns how long until nothing is in use and no pause holds.
+func (s *State) Rest(now Micros) Micros {
+	until := s.Until()
+	if s.Under.Kind.Shape() == WindowShape {
+		until = s.Window.Rest(s.Under)
+	}
+	return max(until, s.Marks.Paused, now) - now
+}
+
+// Judge answers an Ask under l, which the state has been offered by Adopt. It changes nothing.
+func (s *State) Judge(l *Limit, now Micros, ask Ask) Grant {
+	target := l.Capacity - ask.Reserve - ask.Amount // the most that may be in use already
+	if target < 0 {
+		return Grant{}
+	}
+	// No request fits before refused has passed; none goes ahead before delay has.
+	var refused, delay Micros
+	pause := max(s.Marks.Paused-now, 0)
+	switch shape := l.Kind.Shape(); {
+	case shape == BucketShape:
+		// Turns that are handed out during a pause count from its end.
+		fits := s.Bucket.wait(s.Under, now+pause, target)
+		if delay = pause + fits; l.Kind == LeakyBucket {
+			delay = max(s.Bucket.Until-now, pause)
+			if fits > 0 {
+				refused = pause + fits
+			}
+		}
+		if s.Under != l {
+			refused = delay
+		}
+	case s.Used(now) <= target:
+		refused = pause
+	case shape == WindowShape:
+		refused = max(pause, s.Window.wait(l, now, target))
+	default:
+		refused = max(pause, s.Ledger.wait(now, target))
+	}
+	if refused = max(refused, delay-ask.MaxWait); refused > 0 {
+		return Grant{Wait: refused}
+	}
+	amount := ask.Amount
+	if ask.Most > amount {
+		amount = min(ask.Most, amount+max(target-s.Used(now), 0))
+	}
+	return Grant{OK: true, Amount: amount, Wait: delay}
+}
+
+// Charge records n units, whether or not they fit. A delayed charge to a paused
+// bucket counts from the end of the pause. If cramped, a log takes no more memory.
+func (s *State) Charge(now Micros, n, id int64, delayed, cramped bool) Receipt {
+	l := s.Under
+	r := Receipt{ID: id, Amount: n, At: now, Refunded: s.Marks.Refunded, Resets: s.Marks.Resets}
+	switch l.Kind.Shape() {
+	case BucketShape:
+		if delayed {
+			now = max(now, s.Marks.Paused)
+		}
+		s.Bucket = s.Bucket.charge(l, now, n)
+		r.Until, r.Rem = s.Bucket.Until, s.Bucket.Rem
+	case WindowShape:
+		s.Window.charge(l, now, n)
+		r.Until = s.Window.Until
+	default:
+		if r.Until = now + l.Period; cramped {
+			r.Until = s.Ledger.postpone(r.Until)
+		}
+		s.Ledger.Add(Entry{r.Until, n, id})
+	}
+	return r
+}
+
+// Refund returns up to n units of a charge made under the limit then, and
+// reports whether any of that charge was still in the state.
+func (s *State) Refund(then *Limit, now Micros, r *Receipt, n int64) bool {
+	if !s.holds(now, r) {
+		return false
+	}
+	l, n := s.Under, min(n, r.Amount)
+	switch l.Kind.Shape() {
+	case BucketShape:
+		level := s.Bucket.level(l, now)
+		refund := s.Bucket.refundable(l, then, now, r, s.Marks.Refunded).min(product(n, l.Period)).min(level)
+		if refund.isZero() {
+			return false
+		}
+		s.Bucket = bucketAt(l, now, level.minus(refund))
+		s.Marks.Refunded = min(s.Marks.Refunded+Micros(refund.overUp(l.Count)), Horizon)
+		return true
+	case WindowShape:
+		return s.Window.refund(l, r.At, n)
+	default:
+		return s.Ledger.remove(r, n) > 0
+	}
+}
+
+// Withdraw takes back a bucket's charge whose turn has not been used, if no later turn was given out.
+func (s *State) Withdraw(then *Limit, now Micros, r *Receipt) bool {
+	l := s.Under
+	if l.Kind.Shape() != BucketShape || !s.holds(now, r) || !sameRate(l, then) {
+		return false
+	}
+	level := s.Bucket.level(l, now)
+	if behind := level.minus(Bucket{r.Until, r.Rem}.level(l, now)); !behind.isZero() {
+		return false
+	}
+	s.Bucket = bucketAt(l, now, level.minus(product(r.Amount, l.Period)))
+	return true
+}
+
+// Renew makes a concurrency slot last another lifetime of the limit then, if it is still held.
+func (s *State) Renew(then *Limit, now Micros, r *Receipt) bool {
+	if r.ID == 0 || !s.holds(now, r) {
+		return false
+	}
+	n := s.Ledger.remove(r, MaxUse)
+	if n > 0 {
+		s.Ledger.Add(Entry{max(now+then.Period, r.Until), n, r.ID})
+	}
+	return n > 0
+}
+
+// holds reports whether a charge may still be in the state. A slot's own entry settles that.
+func (s *State) holds(now Micros, r *Receipt) bool {
+	if until := s.Until(); until <= now || until >= Horizon {
+		return false
+	}
+	return r.ID != 0 || r.Until > now && r.Resets == s.Marks.Resets
+}

@@ -1,0 +1,135 @@
+package table
+
+import "github.com/weir/weir/internal/algo"
+
+// Standing is the answer to a plain request, which was charged if Wait is 0.
+type Standing struct {
+	Remaining  int64
+	Wait, Rest algo.Micros
+}
+
+// Try decides a plain request in place, with no Cell. The cost n is from 1 to the
+// limit's capacity. If the key has marks or another limit, or memory is short,
+// Try changes nothing and reports that it is not done.
+func (l *Label) Try(key string, now algo.Micros, n int64) (_ Standing, done bool) {
+	l.Tend(now)
+	p := l.Place(key)
+	p.mu.Lock()
+	st, done := p.try(l, p.Advance(now), n, nil)
+	p.mu.Unlock()
+	return st, done
+}
+
+// undo is a bucket's or window's slot as it was before a charge.
+type undo = slot[algo.Tally]
+
+func (p Place) try(l *Label, now algo.Micros, n int64, was *undo) (st Standing, done bool) {
+	if p.marked && p.marks.find(p.print) != nil {
+		return st, false
+	}
+	switch l.Limit.Kind {
+	case algo.TokenBucket:
+		s := p.buckets.find(p.print)
+		if s == nil && p.roomy() {
+			s = claim(p.Shard, &p.buckets, p.print, l)
+		}
+		if s == nil || !s.tag.is(l) {
+			return st, false
+		}
+		if was != nil {
+			was.until, was.tag = s.until, s.tag
+		}
+		b := algo.Bucket{Until: s.until, Rem: s.tag.spare()}
+		if b, st.Remaining, st.Wait = b.Try(&l.Limit, now, n); st.Wait == 0 {
+			s.until, s.tag = b.Until, newTag(l, b.Rem)
+		}
+		st.Rest = b.Until - now
+	case algo.FixedWindow, algo.SlidingWindow, algo.Calendar:
+		s := p.windows.find(p.print)
+		if s == nil && p.roomy() {
+			s = claim(p.Shard, &p.windows, p.print, l)
+		}
+		if s == nil || !s.tag.is(l) {
+			return st, false
+		}
+		if was != nil {
+			*was = *s
+		}
+		w := algo.Window{Until: s.until, Tally: s.rest}
+		if st.Remaining, st.Wait = w.Try(&l.Limit, now, n); st.Wait == 0 {
+			s.until, s.rest.Last, s.rest.Count, s.rest.Prev = w.Until, w.Last, w.Count, w.Prev
+		}
+		st.Rest = w.Rest(&l.Limit) - now
+	case algo.SlidingLog:
+		s := p.ledgers.find(p.print)
+		if was != nil || s == nil || !s.tag.is(l) {
+			return st, false
+		}
+		if growth := int64(s.rest.Growth()) * entrySize; growth > 0 && (!p.roomy() || p.table.isLarge(s.tag.spare()+growth)) {
+			return st, false
+		}
+		st.Remaining, st.Wait = s.rest.Try(&l.Limit, now, n, 0)
+		p.restate(s, l)
+		st.Rest = s.until - now
+	default:
+		return st, false
+	}
+	return st, true
+}
+
+// MaxTries is the most requests that TryAll takes.
+const MaxTries = 4
+
+// A Request is a plain request for TryAll, and its answer.
+type Request struct {
+	Label *Label
+	Place Place
+	Cost  int64
+	Standing
+}
+
+// TryAll is Try for requests that are charged all or none. It takes buckets and
+// windows. If any is refused, only the standings of the refused ones hold.
+func TryAll(requests []Request, now algo.Micros) (done bool) {
+	var (
+		shards [MaxTries]*Shard
+		was    [MaxTries]undo
+	)
+	for i := range requests {
+		r := &requests[i]
+		r.Label.Tend(now)
+		shards[i] = r.Place.Shard
+		for j := range i {
+			if requests[j].Place == r.Place {
+				return false
+			}
+		}
+	}
+	locked := Lock(shards[:len(requests)])
+	tried, refused := 0, false
+	for done = true; done && tried < len(requests); {
+		r := &requests[tried]
+		if r.Standing, done = r.Place.try(r.Label, r.Place.Advance(now), r.Cost, &was[tried]); done {
+			refused = refused || r.Wait > 0
+			tried++
+		}
+	}
+	if refused || !done {
+		for i := range tried {
+			requests[i].Place.restore(requests[i].Label, &was[i])
+		}
+	}
+	Unlock(locked)
+	return done
+}
+
+// restore undoes a try. If its slot has been swept since, the try charged nothing.
+func (p Place) restore(l *Label, was *undo) {
+	if l.Limit.Kind == algo.TokenBucket {
+		if s := p.buckets.find(p.print); s != nil {
+			s.until, s.tag = was.until, was.tag
+		}
+	} else if s := p.windows.find(p.print); s != nil {
+		*s = *was
+	}
+}

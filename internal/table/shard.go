@@ -1,0 +1,228 @@
+package table
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// A Shard holds the states of the keys whose fingerprints start alike.
+type Shard struct {
+	// What every decision touches comes first, within one cache line.
+	mu      sync.Mutex
+	now     algo.Micros // the latest time seen
+	marked  bool        // whether marks has any
+	buckets slots[struct{}]
+	rank    uint64 // the order in which shards are locked, across tables
+
+	windows slots[algo.Tally]
+	ledgers slots[algo.Ledger]
+	marks   slots[algo.Marks]
+
+	table      *Table
+	bytes      int64 // what its keys are reckoned to take; never less than what is allocated at rest
+	entryBytes int64 // the part of bytes that is ledgers' entries
+	rules      []ruleUse
+	_          [24]byte // fills the last cache line
+}
+
+type ruleUse struct {
+	bytes     int64
+	fullUntil algo.Micros // before then, do not search for room again
+}
+
+const entrySize = int64(unsafe.Sizeof(algo.Entry{}))
+
+// Lock locks the shards, in an order that cannot deadlock, and returns each of them once.
+func Lock(shards []*Shard) []*Shard {
+	n := 0
+	for _, s := range shards {
+		i := n
+		for i > 0 && shards[i-1].rank > s.rank {
+			i--
+		}
+		if i > 0 && shards[i-1] == s {
+			continue
+		}
+		for j := n; j > i; j-- {
+			shards[j] = shards[j-1]
+		}
+		shards[i] = s
+		n++
+	}
+	for _, s := range shards[:n] {
+		s.mu.Lock()
+	}
+	return shards[:n]
+}
+
+// Unlock unlocks what Lock returned.
+func Unlock(shards []*Shard) {
+	for _, s := range shards {
+		s.mu.Unlock()
+	}
+}
+
+// Advance returns now, or a later time if the shard has seen one: a clock is
+// read before the lock is won. Like every method below, it needs the lock.
+func (s *Shard) Advance(now algo.Micros) algo.Micros {
+	s.now = max(s.now, now)
+	return s.now
+}
+
+// A Cell is a copy of one key's state, to be stepped and saved.
+type Cell struct {
+	algo.State
+	Place
+	label       *Label // that of the step
+	was         *Label // that of the stored state, if there is one
+	storedMarks algo.Marks
+	marksUntil  algo.Micros // 0 if the key has no marks
+	storedUntil algo.Micros
+}
+
+// Load fills a cell with the state at p in the shape of l's limit.
+func (c *Cell) Load(p Place, l *Label) {
+	*c = Cell{Place: p, label: l}
+	var tag tag
+	found := false
+	switch l.Limit.Kind.Shape() {
+	case algo.BucketShape:
+		if s := p.buckets.find(p.print); s != nil {
+			found, tag, c.Bucket = true, s.tag, algo.Bucket{Until: s.until, Rem: s.tag.spare()}
+		}
+	case algo.WindowShape:
+		if s := p.windows.find(p.print); s != nil {
+			found, tag, c.Window = true, s.tag, algo.Window{Until: s.until, Tally: s.rest}
+		}
+	case algo.LedgerShape:
+		if s := p.ledgers.find(p.print); s != nil {
+			found, tag, c.Ledger = true, s.tag, s.rest
+		}
+	}
+	if found {
+		if c.was = l; !tag.is(l) {
+			c.was = p.table.labelOf(tag)
+		}
+		c.Under = &c.was.Limit
+		c.storedUntil = c.Until()
+	}
+	if s := p.marks.find(p.print); s != nil && s.until > p.now {
+		c.Marks, c.storedMarks, c.marksUntil = s.rest, s.rest, s.until
+	}
+}
+
+// Stored reports whether the key has a state in the table, even one that has expired.
+func (c *Cell) Stored() bool { return c.was != nil }
+
+// Room reports whether a charge to the cell can be stored within the cap, evicting if need be.
+func (c *Cell) Room() bool {
+	var bytes int64
+	switch c.label.Limit.Kind.Shape() {
+	case algo.BucketShape:
+		bytes = c.buckets.cost()
+	case algo.WindowShape:
+		bytes = c.windows.cost()
+	case algo.LedgerShape:
+		bytes = c.ledgers.cost()
+	}
+	if c.Stored() {
+		bytes = 0
+	}
+	if c.label.Limit.Kind.Shape() == algo.LedgerShape {
+		growth := int64(c.Ledger.Growth()) * entrySize
+		if size := int64(c.Ledger.Allocated())*entrySize + growth; growth > 0 && c.table.isLarge(size) {
+			return c.table.large.Load()+growth <= c.table.maxBytes/4
+		}
+		bytes += growth
+	}
+	return bytes == 0 || c.room(c.label.rule, bytes)
+}
+
+// Save stores the cell's state. It always succeeds: ask Room first.
+func (c *Cell) Save() {
+	l := c.label
+	if c.Under != &l.Limit {
+		l = c.was
+	}
+	switch l.Limit.Kind.Shape() {
+	case algo.BucketShape:
+		s := claim(c.Shard, &c.buckets, c.print, l)
+		s.until, s.tag = c.Bucket.Until, newTag(l, c.Bucket.Rem)
+	case algo.WindowShape:
+		s := claim(c.Shard, &c.windows, c.print, l)
+		s.until, s.rest, s.tag = c.Window.Until, c.Window.Tally, l.tag
+	case algo.LedgerShape:
+		s := claim(c.Shard, &c.ledgers, c.print, l)
+		s.rest = c.Ledger
+		c.restate(s, l)
+	}
+	if c.marksUntil != 0 || c.Marks != c.storedMarks {
+		c.SaveMarks()
+	}
+}
+
+// restate brings a ledger's slot, and the bytes reckoned for it, up to date with its entries.
+func (s *Shard) restate(slot *slot[algo.Ledger], l *Label) {
+	size := int64(slot.rest.Allocated()) * entrySize
+	if was := slot.tag.spare(); was != size {
+		s.reckonEntries(l.rule, was, -1)
+		s.reckonEntries(l.rule, size, +1)
+	}
+	slot.until, slot.tag = slot.rest.Until(), newTag(l, size)
+}
+
+// SaveMarks stores the cell's marks, and reports whether there was room for them.
+func (c *Cell) SaveMarks() bool {
+	until := max(c.marksUntil, c.Marks.Paused, c.storedUntil, c.Until())
+	if until <= c.now {
+		return true
+	}
+	if c.marksUntil == 0 && !c.room(c.label.rule, c.marks.cost()) {
+		return false
+	}
+	s := claim(c.Shard, &c.marks, c.print, c.label)
+	s.until, s.rest, c.marked = until, c.Marks, true
+	return true
+}
+
+// Reset expires the key's states of every shape, lifts any pause, and voids its receipts.
+func (c *Cell) Reset() {
+	c.storedUntil = max(expire(&c.buckets, c.print), expire(&c.windows, c.print), expire(&c.ledgers, c.print))
+	if s := c.ledgers.find(c.print); s != nil {
+		s.rest = algo.Ledger{}
+		c.restate(s, c.table.labelOf(s.tag))
+	}
+	c.State = algo.State{Marks: algo.Marks{Resets: c.Marks.Resets + 1}}
+	c.SaveMarks()
+}
+
+func expire[Rest any](t *slots[Rest], print uint64) (was algo.Micros) {
+	if s := t.find(print); s != nil {
+		was, s.until = s.until, 0
+	}
+	return was
+}
+
+// claim returns the key's slot, adding it if there is none. That may move other slots.
+func claim[Rest any](s *Shard, t *slots[Rest], print uint64, l *Label) *slot[Rest] {
+	if slot := t.find(print); slot != nil {
+		return slot
+	}
+	if t.full() {
+		s.sweep()
+		if t.used*10 >= len(t.all)*7 {
+			t.fit(1)
+			if s.allocated() > s.budget() {
+				s.fit()
+				t.fit(1)
+			}
+		}
+	}
+	slot := t.seek(print)
+	slot.print, slot.tag = print, l.tag
+	t.used++
+	s.reckon(l.rule, t.cost())
+	return slot
+}

@@ -1,0 +1,117 @@
+package table
+
+import (
+	"unsafe"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// A slot is one key's state of one shape. A bucket needs no rest, so it takes 24 bytes.
+type slot[Rest any] struct {
+	rest  Rest   // first, because an empty last field would be padded
+	print uint64 // the key's fingerprint; 0 in a free slot
+	until algo.Micros
+	tag   tag
+}
+
+// A tag is a label's id and 40 spare bits: a bucket's remainder, or a ledger's size in bytes.
+type tag uint64
+
+const spareBits = 40
+
+func newTag(l *Label, spare int64) tag { return l.tag | tag(spare) }
+func (t tag) spare() int64             { return int64(t & (1<<spareBits - 1)) }
+func (t tag) is(l *Label) bool         { return (t^l.tag)>>spareBits == 0 }
+
+// slots is a flat hash table with linear probing, kept between 64% and 85% full as it grows.
+type slots[Rest any] struct {
+	all  []slot[Rest]
+	used int
+}
+
+const minSlots = 16
+
+// cost is what one key is reckoned to take, its share of free slots included.
+func (t *slots[Rest]) cost() int64 { return int64(unsafe.Sizeof(slot[Rest]{})) * 5 / 3 }
+
+func (t *slots[Rest]) allocated() int64 {
+	return int64(len(t.all)) * int64(unsafe.Sizeof(slot[Rest]{}))
+}
+
+func (t *slots[Rest]) full() bool { return (t.used+1)*20 > len(t.all)*17 }
+
+// seek returns the key's slot or else the free one where it belongs. t must have slots.
+func (t *slots[Rest]) seek(print uint64) *slot[Rest] {
+	all := t.all
+	for i := int(uint64(uint32(print)) * uint64(len(all)) >> 32); ; i++ {
+		if i == len(all) {
+			i = 0
+		}
+		if s := &all[i]; s.print == print || s.print == 0 {
+			return s
+		}
+	}
+}
+
+// find returns the key's slot, or nil.
+func (t *slots[Rest]) find(print uint64) *slot[Rest] {
+	if t.used > 0 {
+		if s := t.seek(print); s.print != 0 {
+			return s
+		}
+	}
+	return nil
+}
+
+// drop frees the slots that gone picks, and closes the gaps in place.
+func (t *slots[Rest]) drop(gone func(*slot[Rest]) bool) {
+	if t.used == 0 {
+		return
+	}
+	i := 0
+	for t.all[i].print != 0 {
+		i++
+	}
+	gap := false // whether the present run of used slots has one
+	for range t.all {
+		if i++; i == len(t.all) {
+			i = 0
+		}
+		switch s := &t.all[i]; {
+		case s.print == 0:
+			gap = false
+		case gone(s):
+			*s, gap = slot[Rest]{}, true
+			t.used--
+		case gap:
+			if earlier := t.seek(s.print); earlier != s {
+				*earlier, *s = *s, slot[Rest]{}
+			}
+		}
+	}
+}
+
+// fit reallocates t to be 64% full with room for more keys.
+func (t *slots[Rest]) fit(more int) {
+	size := 0
+	if t.used+more > 0 {
+		size = max((t.used+more)*25/16, minSlots)
+	}
+	if size == len(t.all) {
+		return
+	}
+	old := t.all
+	t.all = make([]slot[Rest], size)
+	for i := range old {
+		if old[i].print != 0 {
+			*t.seek(old[i].print) = old[i]
+		}
+	}
+}
+
+// shrink gives memory back if t is under a quarter full.
+func (t *slots[Rest]) shrink() {
+	if t.used*4 < len(t.all) {
+		t.fit(0)
+	}
+}

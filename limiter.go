@@ -1,0 +1,182 @@
+// Package weir is an exact rate limiter: token and leaky buckets, fixed and
+// sliding windows, sliding logs, calendar quotas and concurrency limits, in
+// memory or shared through a [Store].
+//
+// A [Limiter] applies one [Limit] to each key separately. [AllowAll] decides
+// several limits as one. A [Hold] charges an estimate and settles the true cost.
+package weir
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"reflect"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/table"
+)
+
+// Bounds on input. Past them a call fails with [ErrInvalid].
+const (
+	MaxNameLength = 256               // bytes
+	MaxKeyLength  = 4096              // bytes
+	MaxCost       = 1_000_000_000_000 // of one charge
+	MaxPause      = 100 * 365 * 24 * time.Hour
+)
+
+// A Limiter applies one limit to each key separately. It is safe for concurrent use.
+type Limiter struct {
+	label  *table.Label // set if the store is a MemoryStore
+	clock  *steadyClock // that store's
+	plain  uint64       // the highest cost that label.Try may be asked for; 0 if none
+	name   string
+	limit  Limit
+	engine *engine
+	err    error // why every call fails, if With was given a bad limit
+}
+
+// An Option configures [New].
+type Option func(*config)
+
+type config struct {
+	store Store
+}
+
+// WithStore keeps the counts in store. Limiters and policy rules that have the
+// same store and name share one count for each key.
+func WithStore(store Store) Option { return func(c *config) { c.store = store } }
+
+// New returns a limiter. Without [WithStore] it has a memory store of its own.
+func New(name string, limit Limit, opts ...Option) (*Limiter, error) {
+	if name == "" || len(name) > MaxNameLength {
+		return nil, fmt.Errorf("%w name of %d bytes: give the limiter a name of 1 to %d", ErrInvalid, len(name), MaxNameLength)
+	}
+	var c config
+	for _, opt := range opts {
+		opt(&c)
+	}
+	if c.store == nil {
+		c.store = NewMemoryStore()
+	}
+	if !reflect.ValueOf(c.store).Comparable() {
+		return nil, fmt.Errorf("%w store: a %T cannot be compared; pass a pointer to it", ErrInvalid, c.store)
+	}
+	l := &Limiter{name: name, engine: engineOf(c.store)}
+	if l.setLimit(limit); l.err != nil {
+		return nil, l.err
+	}
+	return l, nil
+}
+
+// With returns a limiter that applies another limit to the same counts: what a
+// key has used stays used. If limit is the zero Limit, its every call fails.
+func (l *Limiter) With(limit Limit) *Limiter {
+	other := *l
+	other.setLimit(limit)
+	return &other
+}
+
+func (l *Limiter) setLimit(limit Limit) {
+	l.limit, l.label, l.plain, l.err = limit, nil, 0, nil
+	if limit.IsZero() {
+		l.err = fmt.Errorf("%w limit for %q: it is not set; use ParseLimit or a constructor", ErrInvalid, l.name)
+	} else if m := l.engine.memory; m != nil {
+		l.clock = m.clock
+		l.label, l.err = m.label(l.name, limit)
+		if kind := limit.n.Kind; l.err == nil && kind.Shape() != algo.NoShape && kind != algo.Concurrent && kind != algo.LeakyBucket {
+			l.plain = uint64(limit.n.Capacity)
+		}
+	}
+}
+
+// Name returns the name that the limiter counts under.
+func (l *Limiter) Name() string { return l.name }
+
+// Limit returns the limit that it applies.
+func (l *Limiter) Limit() Limit { return l.limit }
+
+// A Decision answers a request. With an error, Allowed is false.
+type Decision struct {
+	Allowed bool
+	// Name is the limiter that the numbers describe. Of several, it is the one
+	// that refused with the longest wait, or else the one with the least remaining.
+	Name       string
+	Limit      int64         // the most that a rested key may spend at once
+	Remaining  int64         // what could be spent right now; math.MaxInt64 if unlimited
+	RetryAfter time.Duration // if refused, the shortest wait after which the same request passes
+	ResetAfter time.Duration // until the whole budget is back
+}
+
+const unlimited = math.MaxInt64
+
+// Allow spends one unit for key, if it may go ahead right now. A refusal is not
+// an error, and spends nothing, so early retries cannot lock a caller out.
+func (l *Limiter) Allow(ctx context.Context, key string) (Decision, error) {
+	return l.AllowN(ctx, key, 1)
+}
+
+// AllowN is Allow for n units, all or none. If n could never pass, the error is [ErrCostTooHigh].
+func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (Decision, error) {
+	if l.isPlain(key, n) {
+		if st, done := l.label.Try(key, l.clock.now(), n); done {
+			return Decision{st.Wait == 0, l.name, l.limit.n.Capacity, st.Remaining, st.Wait.Duration(), st.Rest.Duration()}, nil
+		}
+	}
+	return decide(ctx, taking, l.Check(key, n))
+}
+
+// isPlain reports whether the memory store may decide a request without an Op.
+func (l *Limiter) isPlain(key string, n int64) bool {
+	return uint64(n-1) < l.plain && len(key) <= MaxKeyLength
+}
+
+// Peek reports whether Allow would pass, and what remains, without spending anything.
+func (l *Limiter) Peek(ctx context.Context, key string) (Decision, error) {
+	return decide(ctx, peeking, l.Check(key, 1))
+}
+
+// Charge records n units that were spent already, even if they do not fit. The
+// excess is debt, and the key is refused until it has drained. Allowed is true.
+func (l *Limiter) Charge(ctx context.Context, key string, n int64) (Decision, error) {
+	return decide(ctx, forcing, l.Check(key, n))
+}
+
+// Pause refuses key for d, whatever its budget. It never shortens an earlier pause.
+func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error {
+	if d < 0 || d > MaxPause {
+		return fmt.Errorf("%w pause of %v: it must be from 0 to 100 years", ErrInvalid, d)
+	}
+	return l.run(ctx, key, Pause, d)
+}
+
+// Reset gives key its whole budget back and ends any pause.
+func (l *Limiter) Reset(ctx context.Context, key string) error {
+	return l.run(ctx, key, Reset, 0)
+}
+
+func (l *Limiter) run(ctx context.Context, key string, verb Verb, pause time.Duration) error {
+	if err := l.validate(key, 0); err != nil {
+		return err
+	}
+	ops := []Op{{Verb: verb, Pause: pause}}
+	l.address(&ops[0], key)
+	defer l.engine.lines.wake(count{l.name, key})
+	return l.engine.apply(ctx, ops)
+}
+
+func (l *Limiter) address(op *Op, key string) {
+	op.Name, op.Key, op.Limit, op.memory, op.label = l.name, key, l.limit, l.engine.memory, l.label
+}
+
+func (l *Limiter) validate(key string, cost int64) error {
+	switch {
+	case l == nil:
+		return fmt.Errorf("%w check: it has no Limiter", ErrInvalid)
+	case len(key) > MaxKeyLength:
+		return fmt.Errorf("%w key for %q: it has %d bytes, and the most is %d", ErrInvalid, l.name, len(key), MaxKeyLength)
+	case cost < 0:
+		return fmt.Errorf("%w cost of %d for %q: it cannot be negative; to give back, settle a Hold", ErrInvalid, cost, l.name)
+	}
+	return l.err
+}

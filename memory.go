@@ -1,0 +1,97 @@
+package weir
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/table"
+)
+
+const (
+	// DefaultMaxMemory is a memory store's cap in bytes, unless [WithMaxMemory] sets another.
+	DefaultMaxMemory = 256 << 20
+	minMaxMemory     = 4 << 10
+)
+
+// MemoryStore keeps counts in this process, within a cap. It starts no goroutine
+// and needs no closing.
+//
+// At the cap the least-used keys of the largest rule are evicted. A key that is out of
+// budget or paused never is. If nothing can go, a rule's new keys share one budget.
+type MemoryStore struct {
+	table     *table.Table
+	clock     *steadyClock // nil for the system's
+	overflows atomic.Int64
+	engine    engine
+}
+
+// A MemoryOption configures [NewMemoryStore].
+type MemoryOption func(*memoryConfig)
+
+type memoryConfig struct {
+	maxBytes int64
+	clock    *steadyClock
+}
+
+// WithMaxMemory caps the bytes that a memory store keeps, at no less than 4 KiB.
+func WithMaxMemory(bytes int64) MemoryOption {
+	return func(c *memoryConfig) { c.maxBytes = max(bytes, minMaxMemory) }
+}
+
+// WithClock makes a memory store decide at the times that now gives, to judge recorded
+// traffic for instance. If now steps back, time stands still until it has caught up.
+// Waits still sleep on the system clock; [testing/synctest] controls both.
+func WithClock(now func() time.Time) MemoryOption {
+	return func(c *memoryConfig) { c.clock = &steadyClock{read: now} }
+}
+
+// NewMemoryStore returns an empty store. Limiters share counts if they share a store and a name.
+func NewMemoryStore(opts ...MemoryOption) *MemoryStore {
+	config := memoryConfig{maxBytes: DefaultMaxMemory}
+	for _, opt := range opts {
+		opt(&config)
+	}
+	m := &MemoryStore{table: table.New(config.maxBytes), clock: config.clock}
+	m.engine.store, m.engine.memory = m, m
+	return m
+}
+
+// Apply implements [Store].
+func (m *MemoryStore) Apply(_ context.Context, ops []Op) error {
+	for i := range ops {
+		op := &ops[i]
+		label, err := m.label(op.Name, op.Limit)
+		if err != nil {
+			return err
+		}
+		op.memory, op.label = m, label
+	}
+	return applyInMemory(ops)
+}
+
+func (m *MemoryStore) label(name string, l Limit) (*table.Label, error) {
+	if label := m.table.Label(name, l.n); label != nil {
+		return label, nil
+	}
+	return nil, fmt.Errorf("%w: it has seen %d different pairs of a name and a limit", ErrStoreFull, table.MaxLabels)
+}
+
+// Sweep drops every key whose budget is whole again and frees its memory.
+// Decisions do the same in passing, so only an idle store gains by it.
+func (m *MemoryStore) Sweep() { m.table.Sweep(m.clock.now()) }
+
+// MemoryStats describes a [MemoryStore].
+type MemoryStats struct {
+	Keys      int64 // kept now, including those not yet swept
+	Bytes     int64 // allocated for them
+	Evictions int64 // keys dropped at the cap while part of their budget was used
+	Overflows int64 // requests for whose key there was no room
+}
+
+// Stats returns the store's figures.
+func (m *MemoryStore) Stats() MemoryStats {
+	keys, bytes, evictions := m.table.Stats()
+	return MemoryStats{keys, bytes, evictions, m.overflows.Load()}
+}

@@ -1,0 +1,201 @@
+package weir
+
+import (
+	"fmt"
+
+	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/table"
+)
+
+// A memoryStep is an op in progress.
+type memoryStep struct {
+	table.Cell
+	now      algo.Micros
+	grant    algo.Grant
+	adopted  bool // the state changed limits, which is saved even if the op is refused
+	overflow bool
+	cramped  bool
+}
+
+// applyInMemory runs ops, which carry their labels, as one atomic step. They may
+// belong to several memory stores, since shards are locked in one order across all.
+func applyInMemory(ops []Op) error {
+	switch n := len(ops); {
+	case n == 1:
+		return applySteps(ops, make([]memoryStep, 1), make([]*table.Shard, 1))
+	case n <= 4:
+		return applySteps(ops, make([]memoryStep, 4)[:n], make([]*table.Shard, 4)[:n])
+	default:
+		return applySteps(ops, make([]memoryStep, n), make([]*table.Shard, n))
+	}
+}
+
+func applySteps(ops []Op, steps []memoryStep, shards []*table.Shard) error {
+	for i := range ops {
+		op, step := &ops[i], &steps[i]
+		if i > 0 && op.memory.clock == ops[i-1].memory.clock {
+			step.now = steps[i-1].now
+		} else {
+			step.now = op.memory.clock.now()
+		}
+		op.label.Tend(step.now)
+		if step.overflow = op.Verb != Take && op.Receipt.Overflow; step.overflow {
+			step.Place = op.label.Overflow()
+		} else {
+			step.Place = op.label.Place(op.Key)
+		}
+	}
+	for {
+		for i := range steps {
+			shards[i] = steps[i].Shard
+		}
+		locked := table.Lock(shards)
+		crowded, err := applyLocked(ops, steps)
+		table.Unlock(locked)
+		if crowded < 0 {
+			return err
+		}
+		op, step := &ops[crowded], &steps[crowded]
+		op.memory.overflows.Add(1)
+		if op.Strict || step.Stored() {
+			return fmt.Errorf("%w: no room for a key of %q; raise its memory cap", ErrStoreFull, op.Name)
+		}
+		step.overflow, step.Place = true, op.label.Overflow()
+	}
+}
+
+// applyLocked returns the index of an op whose key has no room, having changed nothing, or else -1.
+func applyLocked(ops []Op, steps []memoryStep) (crowded int, err error) {
+	admitted := true
+	for i := range ops {
+		op, step := &ops[i], &steps[i]
+		step.now = step.Advance(step.now)
+		step.Load(step.Place, op.label)
+		if op.Verb == Take {
+			step.judge(op)
+			admitted = admitted && (step.grant.OK || op.Advisory)
+		}
+	}
+	for i := range ops {
+		op, step := &ops[i], &steps[i]
+		if step.cramped = false; step.charges(op, admitted) && !step.Room() {
+			switch {
+			case step.Stored() && step.Until() > step.now && op.Receipt.ID == 0:
+				step.cramped = true
+			case !step.overflow || step.Stored() && step.Until() > step.now:
+				return i, nil
+			}
+		}
+	}
+	for i := range ops {
+		op, step := &ops[i], &steps[i]
+		if step.overflow && i > 0 { // an earlier op may have charged the same budget
+			step.Load(step.Place, op.label)
+			step.Adopt(&op.label.Limit, step.now)
+		}
+		if op.Verb == Take {
+			step.take(op, admitted)
+		} else if op.Result = (Result{OK: step.adjust(op)}); op.Verb == Pause && !op.Result.OK {
+			err = fmt.Errorf("%w: no room to pause a key of %q; raise its memory cap", ErrStoreFull, op.Name)
+		}
+	}
+	return -1, err
+}
+
+func (s *memoryStep) judge(op *Op) {
+	l := &op.label.Limit
+	s.adopted = s.Adopt(l, s.now)
+	if op.Force {
+		s.grant = algo.Grant{OK: true, Amount: op.Amount}
+		return
+	}
+	s.grant = s.Judge(l, s.now, op.ask())
+}
+
+func (s *memoryStep) charges(op *Op, admitted bool) bool {
+	if op.Verb == Surcharge {
+		return op.Amount > 0
+	}
+	return op.Verb == Take && admitted && !op.Dry && s.grant.OK && s.grant.Amount > 0
+}
+
+func (s *memoryStep) take(op *Op, admitted bool) {
+	receipt := algo.Receipt{ID: op.Receipt.ID}
+	if s.charges(op, admitted) {
+		receipt = s.Charge(s.now, s.grant.Amount, receipt.ID, s.grant.Wait > 0, s.cramped)
+		s.Save()
+	} else if s.adopted && !op.Dry {
+		s.Save()
+	}
+	if !s.grant.OK && !op.Dry && op.Pause > 0 && s.Marks.Paused <= s.now && s.pause(op) {
+		s.grant = s.Judge(&op.label.Limit, s.now, op.ask())
+	}
+	op.Receipt = Receipt{
+		ID: receipt.ID, Amount: receipt.Amount, At: int64(receipt.At), Until: int64(receipt.Until),
+		Rem: receipt.Rem, Refunded: int64(receipt.Refunded), Resets: receipt.Resets, Overflow: s.overflow,
+	}
+	op.report(&s.State, s.now, s.grant)
+}
+
+func (s *memoryStep) pause(op *Op) bool {
+	was := s.Marks.Paused
+	s.Marks.Paused = max(was, min(s.now+algo.Span(op.Pause), algo.Horizon))
+	// Blocking the shared budget would block every new key for one key's doing.
+	if s.overflow || !s.SaveMarks() {
+		s.Marks.Paused = was
+		return false
+	}
+	return true
+}
+
+func (s *memoryStep) adjust(op *Op) (ok bool) {
+	l, r := &op.label.Limit, &op.Receipt
+	receipt := algo.Receipt{
+		ID: r.ID, Amount: r.Amount, At: algo.Micros(r.At), Until: algo.Micros(r.Until),
+		Rem: r.Rem, Refunded: algo.Micros(r.Refunded), Resets: r.Resets,
+	}
+	switch op.Verb {
+	case Pause:
+		return s.pause(op)
+	case Reset:
+		s.Reset()
+		return true
+	}
+	s.Resume(l, s.now)
+	switch op.Verb {
+	case Refund:
+		ok = s.Refund(l, s.now, &receipt, op.Amount)
+	case Withdraw:
+		ok = s.Withdraw(l, s.now, &receipt)
+	case Renew:
+		ok = s.Renew(l, s.now, &receipt)
+	case Surcharge:
+		if ok = op.Amount > 0; ok {
+			s.Charge(s.now, op.Amount, 0, false, s.cramped)
+		}
+	}
+	if ok {
+		s.Save()
+	}
+	return ok
+}
+
+func (op *Op) ask() algo.Ask {
+	return algo.Ask{Amount: op.Amount, Most: op.Most, Reserve: op.Reserve, MaxWait: algo.Span(max(op.MaxWait, 0))}
+}
+
+// report sets a Take's Result from its grant and the state that it left.
+func (op *Op) report(s *algo.State, now algo.Micros, grant algo.Grant) {
+	r := &op.Result
+	*r = Result{OK: grant.OK, Used: s.Used(now), ResetAfter: s.Rest(now).Duration()}
+	if grant.OK {
+		r.Delay = grant.Wait.Duration()
+	} else {
+		r.RetryAfter = grant.Wait.Duration()
+	}
+	if s.Marks.Paused > now {
+		r.Paused = (s.Marks.Paused - now).Duration()
+	} else {
+		r.Remaining = max(op.Limit.n.Capacity-op.Reserve-r.Used, 0)
+	}
+}

@@ -1,0 +1,112 @@
+package weir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// SetCost sets the true cost of the i-th check, for Settle. It does not apply to a concurrency limit.
+func (b *Batch) SetCost(i int, cost int64) { b.entries[i].trueCost = cost }
+
+// Settle frees the concurrency slots and corrects each charge to its true cost. Upward that
+// is debt; downward it returns only what of the charge is still in the state.
+// Only the first Settle or Cancel counts, and both work even if ctx has ended.
+func (b *Batch) Settle(ctx context.Context) error {
+	if !b.open {
+		return nil
+	}
+	for i := range b.entries {
+		if e := &b.entries[i]; e.trueCost != e.Cost && (e.trueCost < 0 || e.trueCost > MaxCost) {
+			return fmt.Errorf("%w true cost of %d for %q: it must be from 0 to %d", ErrInvalid, e.trueCost, e.Limiter.name, MaxCost)
+		}
+	}
+	b.open = false
+	b.stopRenewal()
+	return b.adjust(ctx, &b.spare, func(e *entry, op *Op) (Verb, int64) {
+		switch charged := op.Receipt.Amount; {
+		case op.Receipt.ID != 0:
+			return Refund, charged
+		case !op.Result.OK || op.Dry: // an advisory check that did not fit
+			return Refund, 0
+		case e.trueCost > charged:
+			return Surcharge, e.trueCost - charged
+		default:
+			return Refund, charged - e.trueCost
+		}
+	})
+}
+
+// adjust applies to each op of the batch the verb that choose gives, unless its amount is 0.
+// Neighbours on one store go in one call. It builds the ops in spare.
+func (b *Batch) adjust(ctx context.Context, spare *[]Op, choose func(*entry, *Op) (Verb, int64)) error {
+	var (
+		ops    = (*spare)[:0]
+		engine *engine
+		err    error
+	)
+	flush := func() {
+		if len(ops) > 0 {
+			err = errors.Join(err, engine.adjust(ctx, ops))
+			*spare, ops = ops, ops[:0]
+		}
+	}
+	for i := range b.entries {
+		e := &b.entries[i]
+		if e.op < 0 {
+			continue
+		}
+		if verb, amount := choose(e, &b.ops[e.op]); amount > 0 {
+			if e.Limiter.engine != engine {
+				flush()
+				engine = e.Limiter.engine
+			}
+			ops = append(ops, b.ops[e.op])
+			ops[len(ops)-1].Verb, ops[len(ops)-1].Amount = verb, amount
+		}
+	}
+	flush()
+	return err
+}
+
+// adjust applies ops that have to be done even if their request was abandoned.
+func (e *engine) adjust(ctx context.Context, ops []Op) error {
+	if e.memory == nil {
+		ctx = context.WithoutCancel(ctx)
+	}
+	err := e.apply(ctx, ops)
+	for i := range ops {
+		e.lines.wake(count{ops[i].Name, ops[i].Key})
+	}
+	return err
+}
+
+// Cancel gives back all that is left of every charge.
+func (b *Batch) Cancel(ctx context.Context) error {
+	if !b.open {
+		return nil
+	}
+	b.open = false
+	b.stopRenewal()
+	var err error
+	for i := range b.entries {
+		if e := &b.entries[i]; e.op >= 0 {
+			err = errors.Join(err, e.giveBack(ctx, &b.ops[e.op]))
+		}
+	}
+	return err
+}
+
+// giveBack returns the whole charge of a Take whose request never went ahead.
+func (e *entry) giveBack(ctx context.Context, take *Op) error {
+	if take.Receipt.Amount == 0 {
+		return nil
+	}
+	ops := []Op{*take}
+	ops[0].Verb, ops[0].Amount = Refund, take.Receipt.Amount
+	if take.Result.Delay > 0 {
+		ops[0].Verb = Withdraw
+	}
+	take.Receipt.Amount = 0
+	return e.Limiter.engine.adjust(ctx, ops)
+}

@@ -1,0 +1,200 @@
+package weir
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// slotPoll is how often the first waiter asks a shared store whether another process has freed a slot.
+const slotPoll = 25 * time.Millisecond
+
+// Wait blocks until one unit for key may go ahead, and spends it. Waiters are served in order.
+// If ctx ends first, nothing is spent. It fails at once with [ErrDeadline] if its turn would
+// come after ctx's deadline, and with [ErrQueueFull] if a leaky bucket's queue has no room.
+func (l *Limiter) Wait(ctx context.Context, key string) error { return l.WaitN(ctx, key, 1) }
+
+// WaitN is Wait for n units. If n could never pass, the error is [ErrCostTooHigh].
+func (l *Limiter) WaitN(ctx context.Context, key string, n int64) error {
+	if l.limit.n.Kind == algo.Concurrent {
+		return fmt.Errorf("%w (%q)", ErrNeedsHold, l.name)
+	}
+	if l.isPlain(key, n) && ctx.Err() == nil && l.engine.lines.open.Load() == 0 {
+		if st, done := l.label.Try(key, l.clock.now(), n); done && st.Wait == 0 {
+			return nil
+		}
+	}
+	b := batches.Get().(*Batch)
+	defer b.recycle()
+	return b.acquire(ctx, l.Check(key, n))
+}
+
+// Acquire is [Limiter.Reserve] that waits for its turn, like [Limiter.WaitN]. The Hold is never nil.
+func (l *Limiter) Acquire(ctx context.Context, key string, n int64) (*Hold, error) {
+	b := batches.Get().(*Batch)
+	var d Decision
+	err := b.acquire(ctx, l.Check(key, n))
+	if err == nil {
+		d, err = b.decision()
+	}
+	return newHold(b, d), err
+}
+
+// acquire waits until a check, which becomes the batch's only one, is admitted.
+func (b *Batch) acquire(ctx context.Context, c Check) error {
+	b.Add(c)
+	if c.Limiter.limit.n.Kind.Shape() == algo.BucketShape {
+		return b.acquireTurn(ctx)
+	}
+	return b.acquireByAsking(ctx)
+}
+
+// timeLeft returns how long a wait may last.
+func timeLeft(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline)
+	}
+	return 2 * MaxPause
+}
+
+// ask tries the batch's only check once. It returns no error for a refusal that waiting can cure.
+func (b *Batch) ask(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := b.Take(ctx); err != nil {
+		return err
+	}
+	return b.Never(0)
+}
+
+// acquireTurn takes a turn in a bucket's line, which the store keeps for every process.
+func (b *Batch) acquireTurn(ctx context.Context) error {
+	e := &b.entries[0]
+	for {
+		left := timeLeft(ctx)
+		e.MaxWait = max(left-time.Microsecond, 1)
+		if err := b.ask(ctx); err != nil {
+			return err
+		}
+		r, l := b.Result(0), &e.Limiter.limit.n
+		switch {
+		case r.OK && r.Delay == 0:
+			return nil
+		case r.OK:
+			if err := b.Wait(ctx); err != nil {
+				return err
+			}
+			// The key may have been paused meanwhile. Then this turn is lost, and another is needed.
+			if !e.Limiter.paused(ctx, e.Key) {
+				return nil
+			}
+		case l.Kind == algo.LeakyBucket && r.Used+e.Cost > l.Capacity && r.Paused < r.RetryAfter:
+			return fmt.Errorf("%w: %q (%v) has room in %v", ErrQueueFull, e.Limiter.name, e.Limiter.limit, r.RetryAfter)
+		case r.RetryAfter >= left || r.ResetAfter >= left:
+			return fmt.Errorf("%w: %q (%v) has no turn within %v", ErrDeadline, e.Limiter.name, e.Limiter.limit, left)
+		default: // it is draining under an earlier, larger limit, and gives no turns
+			sleep(ctx, r.RetryAfter, nil)
+		}
+	}
+}
+
+func (l *Limiter) paused(ctx context.Context, key string) bool {
+	ops := []Op{{Dry: true}}
+	l.address(&ops[0], key)
+	return l.engine.apply(ctx, ops) == nil && ops[0].Result.Paused > 0
+}
+
+// acquireByAsking serves limits that give no turns: the first waiter in this process asks
+// again whenever it could pass, and the others wait behind it.
+func (b *Batch) acquireByAsking(ctx context.Context) error {
+	e := &b.entries[0]
+	engine, c := e.Limiter.engine, count{e.Limiter.name, e.Key}
+	slots := e.Limiter.limit.n.Kind == algo.Concurrent
+	ask := func() error {
+		err := b.ask(ctx)
+		if err != nil || b.allowed {
+			return err
+		}
+		return b.outlasts(ctx, slots)
+	}
+	if engine.lines.find(c) == nil {
+		if err := ask(); err != nil || b.allowed {
+			return err
+		}
+	} else if err := b.Peek(ctx); err != nil {
+		return err
+	} else if err := cmp.Or(b.Never(0), b.outlasts(ctx, slots)); err != nil {
+		return err
+	}
+
+	l, wake := engine.lines.join(c), make(nudge, 1)
+	l.mu.Lock()
+	me := l.askers.PushBack(wake)
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		l.askers.Remove(me)
+		nudgeFirst(&l.askers)
+		l.mu.Unlock()
+		engine.lines.leave(c, l)
+	}()
+	for {
+		l.mu.Lock()
+		first := l.askers.Front() == me
+		l.mu.Unlock()
+		wait := time.Duration(-1)
+		if first || ctx.Err() != nil {
+			if err := ask(); err != nil || b.allowed {
+				return err
+			}
+			if wait = b.Result(0).RetryAfter; slots && engine.memory == nil {
+				wait = min(wait, slotPoll)
+			}
+		}
+		sleep(ctx, wait, wake)
+	}
+}
+
+// outlasts returns ErrDeadline if the batch's only check cannot pass in time. A slot may be freed at any moment.
+func (b *Batch) outlasts(ctx context.Context, slots bool) error {
+	r, l := b.Result(0), b.entries[0].Limiter
+	if slots {
+		r.RetryAfter = r.Paused
+	}
+	if left := timeLeft(ctx); r.RetryAfter > 0 && r.RetryAfter >= left {
+		return fmt.Errorf("%w: %q (%v) has room in %v, and %v is left", ErrDeadline, l.name, l.limit, r.RetryAfter, left)
+	}
+	return nil
+}
+
+// Wait sits out the Delay. If ctx ends first, it cancels the batch and returns ctx's error.
+func (b *Batch) Wait(ctx context.Context) error {
+	if !b.open || b.delay == 0 {
+		return nil
+	}
+	b.KeepAlive()
+	for i := range b.entries {
+		e := &b.entries[i]
+		if e.op < 0 || b.ops[e.op].Result.Delay == 0 {
+			continue
+		}
+		if err := e.Limiter.engine.await(ctx, &b.ops[e.op], b.decided.Add(b.ops[e.op].Result.Delay)); err != nil {
+			_ = b.Cancel(ctx) // if the store fails, the charge stands
+			return err
+		}
+	}
+	return nil
+}
+
+// wake tells the first waiter that asks for a count, if any, that budget has come back.
+func (ls *lines) wake(c count) {
+	if l := ls.find(c); l != nil {
+		l.mu.Lock()
+		nudgeFirst(&l.askers)
+		l.mu.Unlock()
+	}
+}
