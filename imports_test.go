@@ -1,0 +1,31 @@
+package weir_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A user of the library or its middleware builds no YAML, gRPC or Redis code.
+func TestPackagesStayLight(t *testing.T) {
+	hash := []string{"github.com/zeebo/xxh3", "github.com/klauspost/cpuid/v2", "golang.org/x/sys"}
+	for pkg, allowed := range map[string][]string{
+		"./internal/algo": nil,
+		".":               hash,
+		"./storetest":     hash,
+		"./policy":        hash,
+		"./weirhttp":      append(hash, "github.com/dunglas/httpsfv"),
+	} {
+		const foreign = "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}"
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", foreign, pkg).Output()
+		if err != nil {
+			t.Fatalf("go list %s: %v", pkg, err)
+		}
+		for module := range strings.FieldsSeq(string(out)) {
+			if !slices.Contains(allowed, module) {
+				t.Errorf("%s depends on %s; move the code that needs it to another package", pkg, module)
+			}
+		}
+	}
+}
