@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -45,18 +46,6 @@ func isDigits(s string) bool {
 		}
 	}
 	return s != ""
-}
-
-// addrKey returns the key of an address that parseAddr found as text: IPv4 as
-// it is, and IPv6 by its /64, all of which one subscriber holds.
-func addrKey(addr netip.Addr, text string) string {
-	if addr.Is6() {
-		return netip.PrefixFrom(addr, 64).Masked().String()
-	}
-	if strings.IndexByte(text, ':') >= 0 {
-		return addr.String()
-	}
-	return text // netip reads only one spelling of an IPv4 address
 }
 
 // An AddrSet is a set of address ranges. The zero value is empty.
@@ -115,17 +104,12 @@ func newAddrSet(all []netip.Prefix) AddrSet {
 
 // Contains reports whether addr is in the set, whatever its zone or IPv4 mapping.
 func (s AddrSet) Contains(addr netip.Addr) bool {
-	return len(s.prefixes) > 0 && s.find(addr.Unmap().WithZone("")) >= 0
+	addr = addr.Unmap().WithZone("")
+	i := lastStartingBy(s.prefixes, addr)
+	return i >= 0 && s.prefixes[i].Contains(addr)
 }
 
-// find returns the index of the prefix that holds addr, or -1.
-func (s AddrSet) find(addr netip.Addr) int {
-	i, exact := slices.BinarySearchFunc(s.prefixes, addr, func(p netip.Prefix, a netip.Addr) int { return p.Addr().Compare(a) })
-	switch {
-	case exact:
-		return i
-	case i > 0 && s.prefixes[i-1].Contains(addr):
-		return i - 1
-	}
-	return -1
+// lastStartingBy returns the index of the last of the sorted prefixes that starts at or before addr, or -1.
+func lastStartingBy(prefixes []netip.Prefix, addr netip.Addr) int {
+	return sort.Search(len(prefixes), func(i int) bool { return addr.Less(prefixes[i].Addr()) }) - 1
 }

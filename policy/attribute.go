@@ -13,7 +13,7 @@ import (
 type Source interface {
 	// AppendValues appends every value of a to dst, as the request spells it:
 	// none if it is absent, several if a header, cookie or query parameter is
-	// repeated. The policy drops empty values, evens out spellings and judges
+	// repeated. The policy evens out spellings, takes empty for absent and judges
 	// repeats. It asks only for what it needs, at most once a decision.
 	// An error ends the decision; wrap [ErrBadRequest] if the request is at fault.
 	AppendValues(dst []string, a *Attribute) ([]string, error)

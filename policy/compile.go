@@ -1,0 +1,221 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"net/textproto"
+	"strings"
+
+	"github.com/weir/weir"
+)
+
+const maxNameLength = 256
+
+// A compiler turns a Config into a Policy. Its methods take the field that they
+// are compiling, to name it in an error.
+type compiler struct {
+	options
+	policy     *Policy
+	attributes map[string]*Attribute
+	names      map[string]bool // of rules, in lower case
+	counts     map[string]bool // of limiters
+}
+
+func compile(cfg Config, o options) (*Policy, error) {
+	p := &Policy{byName: make(map[string]*rule, len(cfg.Rules))}
+	c := compiler{o, p, map[string]*Attribute{}, map[string]bool{}, map[string]bool{}}
+	if err := c.proxies(cfg); err != nil {
+		return nil, err
+	}
+	for i, written := range cfg.Rules {
+		r := &rule{Rule: written, index: i}
+		field := fmt.Sprintf("rules[%d]", i)
+		for _, step := range []func(string, *rule) error{c.name, c.limit, c.selection, c.key, c.costs} {
+			if err := step(field, r); err != nil {
+				return nil, err
+			}
+		}
+		p.rules, p.byName[r.Name] = append(p.rules, r), r
+	}
+	p.index = buildIndex(p.rules)
+	return p, nil
+}
+
+func (c *compiler) proxies(cfg Config) error {
+	var ranges []netip.Prefix
+	for i, text := range cfg.TrustedProxies {
+		var err error
+		if ranges, err = appendRange(ranges, text); err != nil {
+			return &ConfigError{Field: fmt.Sprintf("trusted_proxies[%d]", i), Err: err}
+		}
+	}
+	header := cmp.Or(cfg.ClientIPHeader, "X-Forwarded-For")
+	switch {
+	case !isToken(header):
+		return configErrorf("client_ip_header", "%q is not a header name", header)
+	case cfg.ClientIPHeader != "" && len(ranges) == 0:
+		return configErrorf("client_ip_header", "it is read only from trusted proxies, and there are none; list them in trusted_proxies")
+	}
+	c.policy.trusted, c.policy.clientIPHeader = newAddrSet(ranges), textproto.CanonicalMIMEHeaderKey(header)
+	return nil
+}
+
+func notInRuleName(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
+
+func (c *compiler) name(field string, r *rule) error {
+	if r.Name == "" && r.Limiter != nil {
+		r.Name = strings.Map(func(r rune) rune {
+			if notInRuleName(r) {
+				return '_'
+			}
+			return r
+		}, r.Limiter.Name())
+	}
+	field += ".name"
+	lower := strings.ToLower(r.Name)
+	switch {
+	case r.Name == "":
+		return configErrorf(field, "a rule needs a name, under which its counts are kept")
+	case len(r.Name) > maxNameLength:
+		return configErrorf(field, "the name is %d bytes long; the most is %d", len(r.Name), maxNameLength)
+	case strings.ContainsFunc(r.Name, notInRuleName):
+		return configErrorf(field, `%q cannot go in a RateLimit header; use printable ASCII with no " or \`, r.Name)
+	case c.names[lower]:
+		return configErrorf(field, "an earlier rule is also named %q; give each its own name", r.Name)
+	}
+	c.names[lower] = true
+	return nil
+}
+
+func (c *compiler) limit(field string, r *rule) error {
+	switch {
+	case r.Limiter != nil && !r.Limit.IsZero() && r.Limit != r.Limiter.Limit():
+		return configErrorf(field+".limit", "rule %q has both a Limit and a Limiter; set one", r.Name)
+	case r.Limiter != nil:
+		r.limiter, r.Limit = r.Limiter, r.Limiter.Limit()
+	case r.Limit.IsZero():
+		return configErrorf(field+".limit", "rule %q needs a limit, such as 100/min", r.Name)
+	default:
+		if c.store == nil {
+			c.store = weir.NewMemoryStore()
+		}
+		var err error
+		if r.limiter, err = weir.New(r.Name, r.Limit, weir.WithStore(c.store)); err != nil {
+			return &ConfigError{Field: field + ".limit", Err: err}
+		}
+	}
+	algorithm := r.Limit.Algorithm()
+	switch {
+	case c.counts[r.limiter.Name()]:
+		return configErrorf(field+".limit", "an earlier rule also counts on the limiter %q", r.limiter.Name())
+	case r.MaxDelay < 0:
+		return configErrorf(field+".max_delay", "%v is negative", r.MaxDelay)
+	case r.MaxDelay > 0 && algorithm != weir.AlgoTokenBucket && algorithm != weir.AlgoLeakyBucket:
+		return configErrorf(field+".max_delay", "only a bucket, such as 10/s, can hold a request, and %q is not one", r.Limit)
+	}
+	c.counts[r.limiter.Name()] = true
+	return nil
+}
+
+func (c *compiler) selection(field string, r *rule) (err error) {
+	if r.match, err = c.matcher(field+".match", r.Match, nil); err != nil {
+		return err
+	}
+	r.unless, err = c.matcher(field+".unless", r.Unless, r.match)
+	return err
+}
+
+func (c *compiler) key(field string, r *rule) error {
+	for i, name := range r.Key {
+		o, err := c.operand(fmt.Sprintf("%s.key[%d]", field, i), name, r.match)
+		if err != nil {
+			return err
+		}
+		r.key = append(r.key, o)
+	}
+	r.OnMissing = cmp.Or(r.OnMissing, MissingIP)
+	if r.OnMissing != MissingIP && r.OnMissing != MissingSkip && r.OnMissing != MissingReject {
+		return &ConfigError{
+			Field: field + ".on_missing", Err: fmt.Errorf("%q is not ip, skip or reject", r.OnMissing),
+			Unknown: string(r.OnMissing), Known: []string{string(MissingIP), string(MissingSkip), string(MissingReject)},
+		}
+	}
+	if len(r.key) > 0 && r.OnMissing != MissingSkip {
+		c.policy.preflight = c.intern(&Attribute{Name: "preflight", Kind: KindPreflight})
+	}
+	if len(r.key) > 0 && r.OnMissing == MissingIP {
+		c.policy.ip = c.intern(&Attribute{Name: "ip", Kind: KindIP})
+	}
+	return nil
+}
+
+func (c *compiler) costs(ruleField string, r *rule) error {
+	for i, written := range r.Cost {
+		field := fmt.Sprintf("%s.cost[%d]", ruleField, i)
+		match, err := c.matcher(field+".match", written.Match, r.match)
+		if err != nil {
+			return err
+		}
+		cost := costCase{match: match, amount: written.Amount}
+		switch {
+		case i > 0 && len(r.Cost[i-1].Match) == 0:
+			err = configErrorf(field, "it is never reached, since the entry before it has no match")
+		case written.Amount < 0 || written.Amount > weir.MaxCost:
+			err = configErrorf(field+".cost", "%d is not a cost from 0 to %d", written.Amount, int64(weir.MaxCost))
+		case written.Attribute != "" && written.Amount != 0:
+			err = configErrorf(field+".cost", "it has both an Amount and an Attribute; set one")
+		case written.Attribute != "":
+			cost.from, err = c.operand(field+".cost", written.Attribute, match, r.match)
+		}
+		if err != nil {
+			return err
+		}
+		r.costs = append(r.costs, cost)
+	}
+	return nil
+}
+
+// operand resolves a name. A path.<name> comes from the first scope whose path captures it.
+func (c *compiler) operand(field, name string, scopes ...matcher) (operand, error) {
+	a, err := parseAttribute(field, name)
+	if err != nil {
+		return operand{}, err
+	}
+	o := operand{Attribute: c.intern(a)}
+	if a.Kind != KindPathParam {
+		return o, nil
+	}
+	var others []string
+	for _, m := range scopes {
+		if len(m) == 0 || m[0].Kind != KindPath {
+			continue
+		}
+		for _, p := range m[0].patterns {
+			if p.captures(a.Field) {
+				o.path, o.capturing = m[0].Attribute, append(o.capturing, p)
+			}
+			for _, part := range p {
+				if part.kind == segmentPart {
+					others = append(others, "path."+part.text)
+				}
+			}
+		}
+		if o.path != nil {
+			return o, nil
+		}
+	}
+	if len(others) > 0 {
+		return o, &ConfigError{Field: field, Err: fmt.Errorf("the rule's path has no {%s}", a.Field), Unknown: a.Name, Known: others}
+	}
+	return o, nil
+}
+
+// intern returns the policy's one Attribute of a's name.
+func (c *compiler) intern(a *Attribute) *Attribute {
+	if c.attributes[a.Name] == nil {
+		a.Index = len(c.policy.attributes)
+		c.attributes[a.Name], c.policy.attributes = a, append(c.policy.attributes, a)
+	}
+	return c.attributes[a.Name]
+}

@@ -1,0 +1,135 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+)
+
+// readingOrder has the cheapest attributes first, so that a body is not read,
+// nor a token verified, for a request on another path.
+var readingOrder = []Kind{
+	KindPath, KindMethod, KindHost, KindIP, KindPreflight, KindHeader, KindBearer, KindQuery,
+	KindCookie, KindPathParam, KindPlain, KindCountry, KindClient, KindJWT, KindBody,
+}
+
+// matcher compiles m. Its path.<name> fields may come from the path in outer.
+func (c *compiler) matcher(field string, m Match, outer matcher) (matcher, error) {
+	rank := make(map[string]int, len(m))
+	written := make(map[string]string, len(m))
+	names := slices.Sorted(maps.Keys(m))
+	for _, name := range names {
+		a, err := parseAttribute(field+"."+name, name)
+		if err != nil {
+			return nil, err
+		}
+		if other, twice := written[a.Name]; twice {
+			return nil, configErrorf(field+"."+name, "it is the same attribute as %s; put the values in one list", other)
+		}
+		rank[name], written[a.Name] = slices.Index(readingOrder, a.Kind), name
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(rank[a], rank[b]) })
+
+	var compiled matcher
+	for _, name := range names {
+		o, err := c.operand(field+"."+name, name, compiled, outer)
+		if err != nil {
+			return nil, err
+		}
+		cond := condition{operand: o}
+		if err := cond.compile(field+"."+name, m[name]); err != nil {
+			return nil, err
+		}
+		compiled = append(compiled, cond)
+	}
+	return compiled, nil
+}
+
+func (c *condition) compile(field string, values []string) error {
+	if len(values) == 0 {
+		return configErrorf(field, "the list is empty, so nothing can match")
+	}
+	var ranges []netip.Prefix
+	for i, v := range values {
+		var err error
+		switch {
+		case v == "" || strings.EqualFold(v, Absent), c.Kind == KindPreflight && strings.EqualFold(v, "false"):
+			c.absent = true
+		case v == "*" || strings.EqualFold(v, Present):
+			c.present = true
+		case c.Kind == KindIP:
+			ranges, err = appendRange(ranges, v)
+		case c.Kind == KindPath:
+			if err = c.addPath(v); err != nil {
+				err = fmt.Errorf("%q is not a path to match: %w", v, err)
+			}
+		default:
+			err = c.addText(v)
+		}
+		if err != nil {
+			return &ConfigError{Field: fmt.Sprintf("%s[%d]", field, i), Err: err}
+		}
+	}
+	c.ranges = newAddrSet(ranges)
+	slices.Sort(c.exact)
+	c.exact = slices.Compact(c.exact)
+	return nil
+}
+
+func (c *condition) addText(written string) error {
+	v := respell(c.Kind, written)
+	switch {
+	case c.Kind == KindMethod && !isToken(v):
+		return fmt.Errorf("%q is not a method; write several as a list, as in [POST, PUT]", written)
+	case c.Kind == KindHost && strings.ContainsAny(written, "/, "):
+		return fmt.Errorf("%q is not a host; write one such as api.example.com, and several as a list", written)
+	case c.Kind == KindPreflight && v == "":
+		return fmt.Errorf("%q is not true or false", written)
+	case strings.Contains(v, "*"):
+		c.patterns = append(c.patterns, parsePattern(v))
+	case c.Kind == KindMethod && v == "GET":
+		c.exact = append(c.exact, "GET", "HEAD")
+	default:
+		c.exact = append(c.exact, v)
+	}
+	return nil
+}
+
+func (c *condition) addPath(written string) error {
+	switch {
+	case written[0] != '/' && written[0] != '*':
+		return errors.New("it must start with /")
+	case strings.ContainsAny(written, "?#"):
+		return errors.New("a path ends before ? or #; match a parameter as query.<name>")
+	case strings.Contains(written, ", "):
+		return errors.New("write several as a list, as in [/a, /b]")
+	}
+	patterns, err := parsePathPatterns(path.Clean(written), func(s string) string { return fold(unescape(s)) })
+	if err != nil {
+		return err
+	}
+	for _, p := range patterns {
+		if len(p) == 1 && p[0].kind == literalPart {
+			c.exact = append(c.exact, p[0].text)
+		} else {
+			c.patterns = append(c.patterns, p)
+		}
+	}
+	// A client sends /café as /caf%C3%A9, and an application may supply either.
+	for _, spell := range []func(string) string{
+		func(s string) string { return s },
+		func(s string) string { return (&url.URL{Path: unescape(s)}).EscapedPath() },
+	} {
+		if patterns, err = parsePathPatterns(written, spell); err != nil {
+			return err
+		}
+		c.asSent = append(c.asSent, patterns...)
+	}
+	return nil
+}

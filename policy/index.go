@@ -1,0 +1,246 @@
+package policy
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// An index finds the few rules that a request might match. It is a decision
+// tree: rules are filed by their first condition, and those that share a value
+// by their next. So it reads no attribute that trying each rule would not.
+type index struct {
+	rules    []int // to be tried one by one
+	branches []*branch
+	pending  []filing // only while building
+}
+
+// A filing is a rule and those of its conditions that may still be indexed.
+type filing struct {
+	rule int
+	rest matcher
+}
+
+// A branch files rules by the value of one attribute.
+type branch struct {
+	attribute       *Attribute
+	present, absent *index
+	exact           map[string]*index
+	starts, ends    trie // patterns, by how they start or else how they end
+
+	byRange map[netip.Prefix]*index
+	ranges  []netip.Prefix // byRange's keys, sorted
+	around  []int          // for each, the smallest other range that holds it, or -1
+}
+
+// A trie has an edge for each byte, and for a {name} segment.
+type trie struct {
+	labels  []byte
+	next    []*trie
+	segment *trie
+	whole   *index // rules for the text that ends here
+	partial *index // rules for any text that comes this way
+}
+
+const (
+	// fewRules are quicker to try than to look up.
+	fewRules = 4
+	// maxTrieDepth and maxIndexSize bound the index, since lists in several
+	// conditions of one rule multiply. What is left out is tried one by one.
+	maxTrieDepth = 256
+	maxIndexSize = 1 << 19
+)
+
+type indexBuilder struct {
+	size  int
+	queue []*index
+}
+
+func buildIndex(rules []*rule) index {
+	var root index
+	for _, r := range rules {
+		root.pending = append(root.pending, filing{r.index, r.match})
+	}
+	// Breadth first, so that it is the finest distinctions that go if room runs out.
+	b := indexBuilder{queue: []*index{&root}}
+	for i := 0; i < len(b.queue); i++ {
+		b.split(b.queue[i])
+	}
+	return root
+}
+
+func (b *indexBuilder) split(x *index) {
+	branches := map[*Attribute]*branch{}
+	for _, f := range x.pending {
+		if len(x.pending) <= fewRules || len(f.rest) == 0 || f.rest[0].path != nil || b.size > maxIndexSize {
+			x.rules = append(x.rules, f.rule)
+			continue
+		}
+		a := f.rest[0].Attribute
+		if branches[a] == nil {
+			branches[a] = &branch{attribute: a, exact: map[string]*index{}, byRange: map[netip.Prefix]*index{}}
+			x.branches = append(x.branches, branches[a])
+		}
+		b.file(branches[a], &f.rest[0], filing{f.rule, f.rest[1:]})
+	}
+	for _, br := range x.branches {
+		br.sortRanges()
+	}
+	x.pending = nil
+}
+
+// add puts f into x, which it creates if need be.
+func (b *indexBuilder) add(x *index, f filing) *index {
+	if x == nil {
+		x = new(index)
+		b.queue = append(b.queue, x)
+	}
+	x.pending = append(x.pending, f)
+	b.size++
+	return x
+}
+
+func (b *indexBuilder) file(br *branch, c *condition, f filing) {
+	if c.present {
+		br.present = b.add(br.present, f)
+	}
+	if c.absent {
+		br.absent = b.add(br.absent, f)
+	}
+	for _, v := range c.exact {
+		br.exact[v] = b.add(br.exact[v], f)
+	}
+	for _, r := range c.ranges.prefixes {
+		br.byRange[r] = b.add(br.byRange[r], f)
+	}
+	for _, p := range c.patterns {
+		if len(p) == 2 && p[0].kind == starPart {
+			reversed := []byte(p[1].text)
+			slices.Reverse(reversed)
+			b.filePattern(&br.ends, pattern{{literalPart, string(reversed)}, p[0]}, f)
+		} else {
+			b.filePattern(&br.starts, p, f)
+		}
+	}
+}
+
+// filePattern follows p up to its first star. If that is not all of p, arriving
+// there does not prove a match, so the rule's later conditions are not indexed.
+func (b *indexBuilder) filePattern(t *trie, p pattern, f filing) {
+	depth := 0
+	for i, part := range p {
+		depth += len(part.text)
+		switch {
+		case part.kind == starPart && i == len(p)-1:
+			t.partial = b.add(t.partial, f)
+			return
+		case part.kind == starPart || depth > maxTrieDepth || b.size > maxIndexSize:
+			t.partial = b.add(t.partial, filing{rule: f.rule})
+			return
+		case part.kind == segmentPart:
+			if t.segment == nil {
+				t.segment = new(trie)
+			}
+			t = t.segment
+		default:
+			for _, c := range []byte(part.text) {
+				if t.child(c) == nil {
+					t.labels, t.next = append(t.labels, c), append(t.next, new(trie))
+					b.size++
+				}
+				t = t.child(c)
+			}
+		}
+	}
+	t.whole = b.add(t.whole, f)
+}
+
+func (br *branch) sortRanges() {
+	br.ranges = slices.SortedFunc(maps.Keys(br.byRange), netip.Prefix.Compare)
+	for i, r := range br.ranges {
+		outer := i - 1
+		for outer >= 0 && !br.ranges[outer].Contains(r.Addr()) {
+			outer = br.around[outer]
+		}
+		br.around = append(br.around, outer)
+	}
+}
+
+// collect adds to q's candidates every rule that q matches, and perhaps others, in no order.
+func (x *index) collect(q *request) {
+	if x == nil {
+		return
+	}
+	q.candidates = append(q.candidates, x.rules...)
+	for _, br := range x.branches {
+		values := q.values(br.attribute)
+		if br.attribute.Kind == KindPath {
+			values = q.path.all
+		} else if len(values) > 1 {
+			br.collectRepeated(q, values)
+			continue
+		}
+		for _, v := range values {
+			br.visit(q, v, func(x *index) { x.collect(q) })
+		}
+	}
+}
+
+// collectRepeated enters each subtree once, or a client that repeats several
+// attributes could multiply the work.
+func (br *branch) collectRepeated(q *request, values []string) {
+	seen := map[*index]bool{}
+	for _, v := range values {
+		br.visit(q, v, func(x *index) {
+			if !seen[x] {
+				seen[x] = true
+				x.collect(q)
+			}
+		})
+	}
+}
+
+// visit calls enter with each subtree, perhaps nil, that v leads to.
+func (br *branch) visit(q *request, v string, enter func(*index)) {
+	if v == "" {
+		enter(br.absent)
+		return
+	}
+	enter(br.present)
+	enter(br.exact[v])
+	br.starts.visit(v, enter)
+	for t, i := &br.ends, len(v)-1; t != nil && i >= 0; i-- {
+		if t = t.child(v[i]); t != nil && t.partial != nil {
+			enter(t.partial)
+		}
+	}
+	for i := lastStartingBy(br.ranges, q.addr); i >= 0; i = br.around[i] {
+		if br.ranges[i].Contains(q.addr) {
+			enter(br.byRange[br.ranges[i]])
+		}
+	}
+}
+
+func (t *trie) visit(s string, enter func(*index)) {
+	for ; t != nil; t, s = t.child(s[0]), s[1:] {
+		if t.partial != nil {
+			enter(t.partial)
+		}
+		if s == "" {
+			enter(t.whole)
+			return
+		}
+		if t.segment != nil {
+			t.segment.visit(s[segmentLength(s):], enter)
+		}
+	}
+}
+
+func (t *trie) child(c byte) *trie {
+	for i, label := range t.labels {
+		if label == c {
+			return t.next[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package policy
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir"
+)
+
+// A key of one part goes to the store as it is, so that a limiter of the rule's
+// name shares its count. Every other key starts with keyMark, which no text has,
+// and then says what it is. A single value that does start with keyMark is stored
+// as a list of one, so that no request can spell another's key.
+const (
+	keyMark       = "\xff\xfe\xfd"
+	listKeyPrefix = keyMark + "l" // then length:value for each part
+	ipKeyPrefix   = keyMark + "i" // then the ip of a request that lacks the key
+)
+
+// keyFor returns the request's key under r, or false if r is to be skipped.
+func (p *Policy) keyFor(r *rule, q *request) (string, bool) {
+	var (
+		room    [4]string
+		parts   = room[:0]
+		missing *Attribute
+		size    int
+	)
+	for i := range r.key {
+		v := r.key[i].value(q)
+		if v == "" && missing == nil {
+			missing = r.key[i].Attribute
+		}
+		parts, size = append(parts, v), size+len(v)
+	}
+	switch {
+	case missing != nil:
+		return p.fallbackKey(r, q, missing)
+	case len(parts) == 0:
+		return "", true
+	case size > weir.MaxKeyLength:
+	case len(parts) == 1 && !strings.HasPrefix(parts[0], keyMark):
+		return parts[0], true
+	default:
+		b := append(q.scratch[:0], listKeyPrefix...)
+		for _, v := range parts {
+			b = append(append(strconv.AppendInt(b, int64(len(v)), 10), ':'), v...)
+		}
+		if len(b) <= weir.MaxKeyLength {
+			return q.keep(b), true
+		}
+	}
+	q.fail(badRequestf("the key of rule %q (%s) is over %d bytes", r.Name, strings.Join(r.Key, ", "), weir.MaxKeyLength))
+	return "", true
+}
+
+func (p *Policy) fallbackKey(r *rule, q *request, missing *Attribute) (string, bool) {
+	if r.OnMissing == MissingSkip || q.values(p.preflight)[0] != "" {
+		return "", false
+	}
+	if r.OnMissing == MissingReject || missing == p.ip {
+		q.fail(badRequestf("rule %q needs the attribute %s", r.Name, missing.Name))
+		return "", true
+	}
+	ip := q.values(p.ip)[0]
+	if ip == "" {
+		q.fail(badRequestf("rule %q needs the attribute %s, or else ip", r.Name, missing.Name))
+	}
+	return q.keep(append(append(q.scratch[:0], ipKeyPrefix...), ip...)), true
+}
+
+// KeyParts returns the values that make up a [Standing]'s Key, for people to
+// read. If the request lacked the rule's key, byIP is true and the one part is its ip.
+func KeyParts(key string) (parts []string, byIP bool) {
+	if ip, ok := strings.CutPrefix(key, ipKeyPrefix); ok {
+		return []string{ip}, true
+	}
+	rest, isList := strings.CutPrefix(key, listKeyPrefix)
+	for rest != "" {
+		length, after, _ := strings.Cut(rest, ":")
+		n, err := strconv.Atoi(length)
+		if !isList || err != nil || n < 0 || n > len(after) {
+			return []string{key}, false
+		}
+		parts, rest = append(parts, after[:n]), after[n:]
+	}
+	return parts, false
+}

@@ -1,0 +1,170 @@
+package policyfile
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+)
+
+// A decoder reads YAML nodes strictly. It keeps the first fault, after which
+// its results mean nothing, and the line of every field for faults found later.
+type decoder struct {
+	fault *Error
+	lines map[string]int
+}
+
+// A value is a node and its place in the policy, such as rules[2].match.path.
+type value struct {
+	node  *yaml.Node
+	field string
+}
+
+func (d *decoder) at(field string, line int, n *yaml.Node) value {
+	d.lines[field] = line
+	return value{resolve(n), field}
+}
+
+// lineOf returns the line of field or, if the file leaves that out, of the nearest field around it.
+func (d *decoder) lineOf(field string) int {
+	for field != "" && d.lines[field] == 0 {
+		field = field[:max(strings.LastIndexAny(field, ".["), 0)]
+	}
+	return d.lines[field]
+}
+
+func (d *decoder) failf(v value, format string, args ...any) {
+	if d.fault != nil {
+		return
+	}
+	err := fmt.Errorf(format, args...)
+	if v.field != "" {
+		err = fmt.Errorf("%s: %w", v.field, err)
+	}
+	d.fault = &Error{Line: v.node.Line, Err: err}
+}
+
+// is reports whether v is of the wanted kind, and fails if not.
+func (d *decoder) is(v value, kind yaml.Kind, want string) bool {
+	switch {
+	case isNull(v.node):
+		d.failf(v, "it has no value; it takes %s", want)
+	case v.node.Kind == kind:
+	case v.node.Kind == yaml.ScalarNode:
+		d.failf(v, "it takes %s, not %.64q", want, v.node.Value)
+	case v.node.Kind == yaml.SequenceNode:
+		d.failf(v, "it takes %s, not a list", want)
+	default:
+		d.failf(v, "it takes %s, not fields", want)
+	}
+	return d.fault == nil
+}
+
+func (d *decoder) text(v value) string {
+	d.is(v, yaml.ScalarNode, "one value")
+	return strings.TrimSpace(v.node.Value)
+}
+
+// texts reads one value or a list of them.
+func (d *decoder) texts(v value) []string {
+	if v.node.Kind != yaml.SequenceNode {
+		return []string{d.text(v)}
+	}
+	return listOf(d, v, d.text)
+}
+
+func listOf[T any](d *decoder, v value, read func(value) T) []T {
+	if !d.is(v, yaml.SequenceNode, "a list") {
+		return nil
+	}
+	items := make([]T, 0, len(v.node.Content))
+	for i, n := range v.node.Content {
+		items = append(items, read(d.at(fmt.Sprintf("%s[%d]", v.field, i), n.Line, n)))
+	}
+	return items
+}
+
+type entry struct {
+	name       string
+	key, value *yaml.Node
+}
+
+// entries returns a mapping's fields, their names passed through spell, followed
+// by those that it merges in with << and does not have itself.
+func (d *decoder) entries(v value, spell func(string) string) []entry {
+	if !d.is(v, yaml.MappingNode, "fields, as in {name: value}") {
+		return nil
+	}
+	var own, merged []entry
+	lines := map[string]int{}
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key := value{resolve(pair[0]), v.field}
+		if key.node.ShortTag() == "!!merge" {
+			sources := []*yaml.Node{pair[1]}
+			if list := resolve(pair[1]); list.Kind == yaml.SequenceNode {
+				sources = list.Content
+			}
+			for _, n := range sources {
+				merged = append(merged, d.entries(value{resolve(n), v.field}, spell)...)
+			}
+			continue
+		}
+		name := spell(d.text(key))
+		if first, twice := lines[name]; twice {
+			d.failf(key, "%.64q is given twice, first on line %d", name, first)
+		}
+		if len(name) > maxFieldName {
+			d.failf(key, "the name %.64q... is over %d bytes", name, maxFieldName)
+		}
+		lines[name], own = key.node.Line, append(own, entry{name, key.node, pair[1]})
+	}
+	for _, e := range merged {
+		if _, overridden := lines[e.name]; !overridden {
+			lines[e.name], own = e.key.Line, append(own, e)
+		}
+	}
+	if d.fault != nil {
+		return nil
+	}
+	return own
+}
+
+const maxFieldName = 256
+
+func (d *decoder) child(parent value, e entry) value {
+	return d.at(strings.TrimPrefix(parent.field+"."+e.name, "."), e.key.Line, e.value)
+}
+
+// fields says how to read each field of a mapping.
+type fields map[string]func(value)
+
+// object reads a mapping whose names, in any letter case, must be among known.
+func (d *decoder) object(v value, known fields) {
+	for _, e := range d.entries(v, strings.ToLower) {
+		if read := known[e.name]; read != nil {
+			read(d.child(v, e))
+		} else {
+			d.failf(value{e.key, v.field}, "unknown field %.64q; %s", e.name, suggest(e.name, slices.Sorted(maps.Keys(known))))
+			return
+		}
+	}
+}
+
+// suggest offers the known word nearest to a wrong one, or all of them if none is near.
+func suggest(wrong string, known []string) string {
+	nearest, least := "", 2+len(wrong)/3
+	if len(wrong) <= maxFieldName {
+		for _, word := range known {
+			if distance := levenshtein.ComputeDistance(wrong, word); distance < least {
+				nearest, least = word, distance
+			}
+		}
+	}
+	if nearest == "" {
+		return "the choices are " + strings.Join(known, ", ")
+	}
+	return fmt.Sprintf("did you mean %q?", nearest)
+}

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"net/netip"
+	"strings"
+)
+
+// A request is the working state of one decision. It reads each attribute from
+// the source when first asked, and keeps the first error for the decision to report.
+type request struct {
+	src        Source
+	err        error
+	serial     uint64   // tells this decision's slots from those of earlier ones
+	slots      []slot   // by Attribute.Index
+	texts      []string // the values of all slots
+	candidates []int    // rules that the index could not rule out
+
+	addr netip.Addr // once ip is read
+	path pathForms  // once path is read
+
+	scratch []byte
+	arena   strings.Builder
+}
+
+type slot struct {
+	serial   uint64
+	from, to int
+}
+
+func (q *request) start(src Source, attributes int) {
+	q.src = src
+	q.serial++
+	if len(q.slots) < attributes {
+		q.slots = make([]slot, attributes)
+	}
+}
+
+func (q *request) reset() {
+	clear(q.texts)
+	q.src, q.err, q.texts, q.candidates = nil, nil, q.texts[:0], q.candidates[:0]
+}
+
+func (q *request) fail(err error) {
+	if q.err == nil {
+		q.err = err
+	}
+}
+
+// values returns the values of a in their one spelling. There is always at
+// least one: an absent attribute has the value "".
+func (q *request) values(a *Attribute) []string {
+	s := &q.slots[a.Index]
+	if s.serial != q.serial {
+		s.serial, s.from = q.serial, len(q.texts)
+		q.read(a)
+		s.to = len(q.texts)
+	}
+	return q.texts[s.from:s.to]
+}
+
+func (q *request) read(a *Attribute) {
+	from := len(q.texts)
+	if q.err == nil {
+		if texts, err := q.src.AppendValues(q.texts, a); err != nil {
+			q.err = err
+		} else {
+			q.texts = texts
+		}
+	}
+	if len(q.texts) == from {
+		q.texts = append(q.texts, "")
+	}
+	values := q.texts[from:]
+	switch a.Kind {
+	case KindPlain:
+	case KindIP:
+		q.texts = append(q.texts[:from], q.readAddr(q.only(a, values)))
+	case KindPath:
+		q.path.set(q.only(a, values))
+		q.texts = append(q.texts[:from], q.path.all[0])
+	default:
+		for i, v := range values {
+			values[i] = respell(a.Kind, v)
+		}
+	}
+}
+
+// only returns the value of an attribute that may not have two: the upstream
+// might act on either.
+func (q *request) only(a *Attribute, values []string) string {
+	for _, v := range values[1:] {
+		if v != values[0] {
+			q.fail(badRequestf("%s is given twice with different values", a.Name))
+			break
+		}
+	}
+	return values[0]
+}
+
+// readAddr sets q.addr and returns its key: an IPv4 address as it is, and an
+// IPv6 address's /64, all of which one subscriber holds.
+func (q *request) readAddr(text string) string {
+	var host string
+	q.addr, host = parseAddr(strings.TrimSpace(text))
+	switch {
+	case !q.addr.IsValid():
+		if text != "" {
+			q.fail(badRequestf("ip is not an IP address"))
+		}
+		return ""
+	case q.addr.Is6():
+		return q.keep(netip.PrefixFrom(q.addr, 64).Masked().AppendTo(q.scratch[:0]))
+	case strings.IndexByte(host, ':') >= 0:
+		return q.keep(q.addr.AppendTo(q.scratch[:0]))
+	}
+	return host // netip reads only one spelling of an IPv4 address
+}
+
+const arenaSize = 1024
+
+// keep turns b, built in q.scratch, into a string. Strings are cut from a block
+// that is only ever appended to, so that many share one allocation and each
+// stays valid for as long as a store or a caller holds it.
+func (q *request) keep(b []byte) string {
+	q.scratch = b
+	if q.arena.Cap()-q.arena.Len() < len(b) {
+		q.arena.Reset()
+		q.arena.Grow(max(arenaSize, len(b)))
+	}
+	from := q.arena.Len()
+	q.arena.Write(b)
+	return q.arena.String()[from:]
+}

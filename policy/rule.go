@@ -1,0 +1,78 @@
+package policy
+
+import (
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// A rule is a compiled Rule.
+type rule struct {
+	Rule
+	index         int
+	match, unless matcher
+	key           []operand
+	costs         []costCase
+	limiter       *weir.Limiter
+	skips         atomic.Int64
+}
+
+type costCase struct {
+	match  matcher
+	amount int64
+	from   operand // in place of amount, if it has an Attribute
+}
+
+func (r *rule) applies(q *request, named bool) bool {
+	return r.match.selects(q, named) && !r.unless.exempts(q)
+}
+
+// costOf returns the cost of the first case that matches. A request that can be
+// read in several ways pays for the dearest.
+func (r *rule) costOf(q *request) int64 {
+	var dearest int64
+	for i := range r.costs {
+		c := &r.costs[i]
+		switch c.match.test(q) {
+		case holdsForAll:
+			return max(dearest, c.cost(q))
+		case holdsForSome:
+			dearest = max(dearest, c.cost(q))
+		case holdsNot:
+		}
+	}
+	return max(dearest, 1)
+}
+
+func (c *costCase) cost(q *request) int64 {
+	if c.from.Attribute == nil {
+		return c.amount
+	}
+	text := strings.TrimSpace(c.from.value(q))
+	if text == "" {
+		return 1
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || n > weir.MaxCost {
+		q.fail(badRequestf("%s is a cost, so it must be a whole number from 0 to %d", c.from.Name, int64(weir.MaxCost)))
+		return 0
+	}
+	if c.from.Kind.spelledByClient() {
+		return max(n, 1)
+	}
+	return n
+}
+
+// maxWait joins the rule's longest delay with the caller's.
+func (r *rule) maxWait(callers time.Duration) time.Duration {
+	switch {
+	case callers == 0:
+		return r.MaxDelay
+	case r.MaxDelay == 0:
+		return callers
+	}
+	return min(callers, r.MaxDelay)
+}
