@@ -1,0 +1,180 @@
+package storetest
+
+import (
+	"slices"
+
+	"github.com/weir/weir"
+)
+
+var randomCases = []testCase{
+	trials("AgreesWithTheOracle", 60, agreeWithOracle),
+	trials("RefundsNeverMint", 25, neverMint),
+	trials("LimitChangesKeepUseAndRetryAfter", 40, changeLimits),
+}
+
+func agreeWithOracle(tr *trial) {
+	for range 24 {
+		if tr.wander(); !tr.hasTime() {
+			return
+		}
+		op := tr.drawTake()
+		r := tr.compare(op)
+		if r.OK || op.Force || tr.oneIn(2) {
+			continue
+		}
+		tr.f.advance(r.RetryAfter - tick)
+		if !tr.hasTime() {
+			return
+		}
+		tr.check(!tr.compare(op).OK, "it passed before RetryAfter")
+		tr.f.advance(tick)
+		tr.check(tr.compare(op).OK, "it did not pass at RetryAfter")
+	}
+}
+
+func (tr *trial) drawTake() weir.Op {
+	o := &tr.oracle
+	op := tr.op(tr.cost())
+	switch tr.IntN(12) {
+	case 0:
+		op.Amount = 0
+	case 1:
+		op.Dry = true
+	case 2:
+		op.Force = o.usedRoundedUp(tr.now()) <= o.capacity
+	case 3:
+		op.Most = tr.number(op.Amount, 1e12)
+		op.Reserve = tr.number(0, o.capacity-op.Amount)
+	case 4:
+		op.Reserve = tr.number(0, o.capacity-op.Amount)
+	case 5, 6, 7:
+		if o.isBucket() {
+			op.MaxWait = tr.span(tr.limit.RefillTime())
+			if tr.oneIn(4) {
+				op.MaxWait = 0
+			}
+		}
+	}
+	return op
+}
+
+// compare gives a Take to both the store and the oracle.
+func (tr *trial) compare(op weir.Op) weir.Result {
+	o, now := &tr.oracle, tr.now()
+	op = tr.step(op)
+	r := op.Result
+	admitted := op.Force || o.admits(op, now)
+	switch {
+	case op.Force:
+	case admitted:
+		tr.check(r.OK && r.RetryAfter == 0, "want it admitted")
+		if !o.isBucket() {
+			tr.check(r.Delay == 0, "want no Delay")
+		} else if op.Amount > 0 {
+			tr.check(isShortestWait(r.Delay, now, func(at int64) bool { return o.isTurn(op, at) }), "Delay is wrong")
+		}
+	default:
+		tr.check(!r.OK, "want it refused")
+		tr.check(isShortestWait(r.RetryAfter, now, func(at int64) bool { return o.admits(op, at) }), "RetryAfter is wrong")
+	}
+	if admitted && !op.Dry {
+		granted := max(op.Amount, min(op.Most, o.capacity-op.Reserve-o.usedRoundedUp(now)))
+		tr.check(op.Receipt.Amount == granted, "want %d granted", granted)
+		o.charge(now, granted)
+	}
+	used := o.usedRoundedUp(now)
+	remaining := max(o.capacity-used-op.Reserve, 0)
+	tr.check(r.Used == used && r.Remaining == remaining, "want %d used and %d remaining", used, remaining)
+	tr.check(isShortestWait(r.ResetAfter, now, o.empty), "ResetAfter is wrong")
+	return r
+}
+
+// changeLimits needs no oracle: at a change what was used is still used, and a
+// refusal's RetryAfter is borne out by the store itself.
+func changeLimits(tr *trial) {
+	for range 4 {
+		if !tr.hasTime() {
+			return
+		}
+		tr.step(tr.op(1 + tr.Int64N(tr.limit.Capacity())))
+		tr.wander()
+		before := tr.standing()
+		tr.drawLimit(tr.kind)
+		if !tr.hasTime() || tr.f.now().Add(before.ResetAfter+2*tr.limit.RefillTime()).After(lastYear) {
+			return
+		}
+		if start, _ := tr.limit.Window(tr.f.now()); start.IsZero() { // a window may leave its count behind
+			tr.check(tr.step(tr.op(0, dry)).Result.Used == before.Used, "want %d used, as before the change", before.Used)
+		}
+		op := tr.op(tr.number(1, tr.limit.Capacity()))
+		if tr.oracle.isBucket() && tr.oneIn(2) {
+			op.MaxWait = tr.span(tr.limit.RefillTime())
+		}
+		if r := tr.step(op).Result; !r.OK {
+			op.Dry = true
+			tr.f.advance(r.RetryAfter - tick)
+			tr.check(!tr.step(op).Result.OK, "it passed before RetryAfter")
+			tr.f.advance(tick)
+			tr.check(tr.step(op).Result.OK, "it did not pass at RetryAfter")
+		}
+	}
+}
+
+// neverMint settles holds in any order, across resets. The store's count stays between an
+// oracle that was charged the true costs at the time of each hold, and one with no refunds.
+func neverMint(tr *trial) {
+	type hold struct {
+		weir.Op
+		truth *charge
+	}
+	var holds []hold
+	ideal, unrefunded := &tr.oracle, tr.oracle
+	slots := ideal.algorithm == weir.AlgoConcurrent
+	exact := !ideal.isBucket() // a bucket cannot always tell how much of a charge is left
+	for range 40 {
+		if tr.wander(); !tr.hasTime() {
+			return
+		}
+		now := tr.now()
+		switch choice := tr.IntN(20); {
+		case choice == 0:
+			tr.step(weir.Op{Verb: weir.Reset})
+			ideal.charges, unrefunded.charges = nil, nil
+		case choice < 12 || len(holds) == 0:
+			op := tr.step(tr.op(1 + tr.cost()/3))
+			if op.Result.OK {
+				tr.check(ideal.admits(op, now), "it was admitted on minted budget")
+				holds = append(holds, hold{op, ideal.charge(now, op.Amount)})
+				unrefunded.charge(now, op.Amount)
+			}
+		default:
+			i := tr.IntN(len(holds))
+			h := holds[i]
+			holds = slices.Delete(holds, i, i+1)
+			change := h.Amount
+			if !slots {
+				change = tr.number(1, h.Amount)
+			}
+			switch {
+			case choice == 12 && !slots && unrefunded.usedRoundedUp(now) <= ideal.capacity:
+				tr.step(weir.Op{Verb: weir.Surcharge, Receipt: h.Receipt, Amount: change})
+				h.truth.cost += change
+				unrefunded.charge(now, change)
+				exact = false // the debt counts from now, not from the hold
+			case choice == 13 && ideal.isBucket():
+				if tr.step(weir.Op{Verb: weir.Withdraw, Receipt: h.Receipt, Amount: h.Amount}).Result.OK {
+					h.truth.cost = 0
+				}
+			default:
+				tr.step(weir.Op{Verb: weir.Refund, Receipt: h.Receipt, Amount: change})
+				h.truth.cost -= change
+			}
+		}
+		least, most := ideal.usedRoundedUp(now), unrefunded.usedRoundedUp(now)
+		if exact {
+			most = least
+		}
+		used := tr.standing().Used
+		tr.check(least <= used && used <= most, "Used became %d; want %d to %d", used, least, most)
+	}
+}
