@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/internal/server/api"
+	"github.com/weir/weir/internal/server/proxy"
+	"github.com/weir/weir/internal/server/sample"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile"
+)
+
+const demoRequestsPerMinute = 5
+
+func (c *serveCommand) Run() error {
+	ctx, stopListening := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stopListening()
+	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
+
+	log := c.logger()
+	pol, err := c.loadPolicy(weir.NewMemoryStore(weir.WithMaxMemory(int64(c.MaxMemory))))
+	if err != nil {
+		return err
+	}
+	if c.Demo {
+		url, stop, err := sample.Start()
+		if err != nil {
+			return err
+		}
+		defer stop()
+		if c.Upstream, err = proxy.ParseUpstream(url); err != nil {
+			return err
+		}
+	}
+	endpoints, err := c.endpoints(pol, log)
+	if err != nil {
+		return err
+	}
+	srv, err := server.Listen(ctx, log, endpoints...)
+	if err != nil {
+		return err
+	}
+	if c.Demo {
+		c.printDemo(srv.URL("proxy"))
+	}
+	return srv.Serve(ctx, c.DrainTimeout)
+}
+
+func (c *serveCommand) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+func (c *serveCommand) loadPolicy(store weir.Store) (*policy.Policy, error) {
+	if c.Policy != "" {
+		return policyfile.Load(c.Policy, policy.WithStore(store))
+	}
+	text := c.Limit
+	if text == "" {
+		text = fmt.Sprintf("%d/min", demoRequestsPerMinute)
+	}
+	limit, err := weir.ParseLimit(text)
+	if err != nil {
+		return nil, fmt.Errorf("--limit: %w", err)
+	}
+	config := policy.SingleLimit(limit)
+	config.TrustedProxies = c.TrustedProxies
+	return policy.New(config, policy.WithStore(store))
+}
+
+func (c *serveCommand) endpoints(pol *policy.Policy, log *slog.Logger) (endpoints []server.Endpoint, err error) {
+	var certificate *tls.Config
+	if c.TLSCert != "" {
+		if certificate, err = server.LoadCertificate(c.TLSCert, c.TLSKey); err != nil {
+			return nil, err
+		}
+	}
+	if c.proxyIsOn() {
+		config := proxy.Config{
+			Upstream: c.Upstream, UpstreamTimeout: c.UpstreamTimeout, HostHeader: c.HostHeader,
+			ClientTimeout: c.ClientTimeout, Log: log,
+		}
+		if c.UpstreamCA != "" {
+			if config.UpstreamCAs, err = server.LoadAuthorities(c.UpstreamCA); err != nil {
+				return nil, fmt.Errorf("--upstream-ca: %w", err)
+			}
+		}
+		endpoints = append(endpoints, server.Endpoint{
+			Name: "proxy", Address: string(c.Listen), Handler: proxy.New(pol, config),
+			TLS: certificate, ClientTimeout: c.ClientTimeout, Streams: true,
+		})
+	}
+	if c.API != off {
+		// A token read from a file usually ends in a newline.
+		handler := api.New(pol, strings.TrimSpace(c.APIToken), log)
+		e := server.Endpoint{Name: "api", Address: string(c.API), Handler: handler, ClientTimeout: c.ClientTimeout}
+		if c.APITLS {
+			e.TLS = certificate
+		}
+		endpoints = append(endpoints, e)
+	}
+	return endpoints, nil
+}
+
+func (c *serveCommand) printDemo(url string) {
+	if c.Policy != "" || c.Limit != "" {
+		fmt.Printf("Weir is in front of a sample service. Try:\n\n    curl -i \"%s/\"\n\n", url)
+		return
+	}
+	fmt.Printf("Weir is in front of a sample service, and admits %d requests a minute.\n"+
+		"In another terminal, send one more than that. The last gets 429:\n\n    curl -i \"%s/[1-%d]\"\n\n",
+		demoRequestsPerMinute, url, demoRequestsPerMinute+1)
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/internal/server/proxy"
+)
+
+type serveCommand struct {
+	Policy         string   `group:"Policy" placeholder:"FILE" help:"The policy to enforce."`
+	Limit          string   `group:"Policy" placeholder:"LIMIT" help:"One limit for each client, such as 100/min, in place of a policy."`
+	TrustedProxies []string `group:"Policy" placeholder:"CIDR" help:"With --limit: the proxies whose X-Forwarded-For is believed; ranges, private or loopback."`
+	MaxMemory      byteSize `group:"Policy" default:"256MiB" help:"The most memory that counts may take."`
+
+	Upstream        proxy.Upstream   `group:"Proxy" placeholder:"URL" help:"The service to protect: http://, https:// or h2c://. Without it there is no proxy."`
+	Demo            bool             `group:"Proxy" help:"Protect a built-in sample service, at 5/min unless a limit or policy is given."`
+	Listen          address          `group:"Proxy" default:"127.0.0.1:8080" help:"The proxy's address, or off."`
+	HostHeader      proxy.HostHeader `group:"Proxy" default:"auto" enum:"auto,client,upstream" help:"Whose name the upstream gets as Host: client, upstream, or auto (upstream for https)."`
+	UpstreamTimeout time.Duration    `group:"Proxy" default:"10m" help:"How long the upstream may take to start its answer; 0 for no bound."`
+
+	API      address `group:"Decision API" default:"127.0.0.1:8081" help:"The API's address, or off."`
+	APIToken string  `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
+	NoAuth   bool    `group:"Decision API" help:"Serve a non-loopback address with no token."`
+
+	TLSCert    string `group:"TLS" placeholder:"FILE" help:"A PEM certificate chain. The proxy then serves TLS."`
+	TLSKey     string `group:"TLS" placeholder:"FILE" help:"The certificate's PEM key."`
+	APITLS     bool   `group:"TLS" name:"api-tls" help:"Serve the API with that certificate too."`
+	UpstreamCA string `group:"TLS" placeholder:"FILE" help:"PEM certificates to trust for the upstream, in place of the system's."`
+
+	ClientTimeout time.Duration `group:"Process" default:"60s" help:"How long a client may stall while it sends or receives."`
+	DrainTimeout  time.Duration `group:"Process" default:"25s" help:"How long open requests get to finish at shutdown."`
+	LogLevel      slog.Level    `group:"Process" default:"info" help:"debug, info, warn or error."`
+	LogFormat     string        `group:"Process" default:"text" enum:"text,json" help:"text or json."`
+}
+
+func (c *serveCommand) proxyIsOn() bool { return c.Listen != off && (c.Demo || !c.Upstream.IsZero()) }
+
+// Validate refuses flags that contradict each other or would have no effect.
+func (c *serveCommand) Validate() error {
+	switch {
+	case c.Policy == "" && c.Limit == "" && !c.Demo:
+		return errors.New("give --policy FILE or a limit such as --limit 100/min, or try --demo")
+	case c.Policy != "" && c.Limit != "":
+		return errors.New("give --policy (WEIR_POLICY) or --limit (WEIR_LIMIT), not both")
+	case c.Policy != "" && len(c.TrustedProxies) > 0:
+		return errors.New("--trusted-proxies goes with --limit; in a policy, set trusted_proxies")
+	case c.Demo && (!c.Upstream.IsZero() || c.Listen == off):
+		return errors.New("--demo proxies to a service of its own; leave out --upstream and --listen off")
+	case !c.proxyIsOn() && c.API == off:
+		return errors.New("there is nothing to serve; give --upstream and --listen for the proxy, or an address for --api")
+	case c.API != off && !server.IsLoopback(string(c.API)) && c.APIToken == "" && !c.NoAuth:
+		return fmt.Errorf("other hosts could spend any budget through --api %s; set WEIR_API_TOKEN (--api-token), or pass --no-auth", c.API)
+	case c.APIToken != "" && strings.TrimSpace(c.APIToken) == "":
+		return errors.New("--api-token is blank")
+	case (c.TLSCert == "") != (c.TLSKey == ""):
+		return errors.New("--tls-cert and --tls-key go together")
+	case c.APITLS && c.TLSCert == "":
+		return errors.New("--api-tls needs --tls-cert and --tls-key")
+	case c.TLSCert != "" && !c.proxyIsOn() && !c.APITLS:
+		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it")
+	case c.ClientTimeout <= 0:
+		return errors.New("--client-timeout must be more than 0")
+	case c.UpstreamTimeout < 0 || c.DrainTimeout < 0:
+		return errors.New("--upstream-timeout and --drain-timeout cannot be negative")
+	}
+	return nil
+}
+
+// address is where a listener binds: host:port, or off.
+type address string
+
+const off address = "off"
+
+func (a *address) UnmarshalText(text []byte) error {
+	if strings.EqualFold(string(text), string(off)) {
+		*a = off
+		return nil
+	}
+	if _, port, err := net.SplitHostPort(string(text)); err != nil || port == "" {
+		return fmt.Errorf("%q is not an address; write host:port, such as 127.0.0.1:8080 or :8080, or off", text)
+	}
+	*a = address(text)
+	return nil
+}
+
+// byteSize is an amount of memory, such as 256MiB.
+type byteSize int64
+
+func (s *byteSize) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	// The library drops commas, and would read 1,5GB as 15 GB.
+	if err != nil || strings.Contains(string(text), ",") || n < humanize.MByte || n > math.MaxInt64 {
+		return fmt.Errorf("%q is not a size of 1MB or more, such as 256MiB or 1.5GB", text)
+	}
+	*s = byteSize(n)
+	return nil
+}

@@ -1,0 +1,252 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+)
+
+func newAPI(t testing.TB, token string, config policy.Config) http.Handler {
+	t.Helper()
+	pol, err := policy.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return New(pol, token, slog.New(slog.DiscardHandler))
+}
+
+func limitedTo(limit string) policy.Config { return policy.SingleLimit(weir.MustLimit(limit)) }
+
+func serve(h http.Handler, r *http.Request) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	return w
+}
+
+func newCheck(body string) *http.Request {
+	return httptest.NewRequest(http.MethodPost, "/v1/check", strings.NewReader(body))
+}
+
+// expect posts body, and wants the status and a fragment of the answer.
+func expect(t *testing.T, h http.Handler, body string, status int, fragment string) http.Header {
+	t.Helper()
+	w := serve(h, newCheck(body))
+	if w.Code != status || !strings.Contains(w.Body.String(), fragment) || !json.Valid(w.Body.Bytes()) {
+		t.Errorf("%.200s\ngot  %d %swant %d with %s", body, w.Code, w.Body, status, fragment)
+	}
+	return w.Header()
+}
+
+func TestCheckAdmitsThenRefuses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newAPI(t, "", limitedTo("8/min"))
+		expect(t, h, `{"attributes": {"key": "a", "cost": 8}}`, 200, `"allowed":true`)
+		header := expect(t, h, `{"attributes": {"key": "a"}}`, 429,
+			`{"allowed":false,"refused_by":"default","retry_after_ms":7500,"delay_ms":0,`+
+				`"limits":[{"rule":"default","limit":8,"used":8,"remaining":0,"reset_after_ms":60000}]}`)
+		if got := header.Get("Retry-After"); got != "8" {
+			t.Errorf("Retry-After is %q, want 8", got)
+		}
+		header = expect(t, h, `{"attributes": {"key": "b", "cost": 9}}`, 429, `"never":"cost_too_high"`)
+		if got := header.Get("Retry-After"); got != "" {
+			t.Errorf("Retry-After is %q for a cost that never fits", got)
+		}
+		expect(t, h, `{"attributes": {"key": "b"}}`, 200, `"remaining":7`)
+	})
+}
+
+func TestCheckOptions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newAPI(t, "", policy.Config{Rules: []policy.Rule{
+			{Name: "a", Limit: weir.MustLimit("1/s")},
+			{Name: "queue", Limit: weir.MustLimit("1/s queue 5")},
+		}})
+		expect(t, h, `{"peek": true}`, 200, `"rule":"queue"`)
+		expect(t, h, `{"rules": ["a"]}`, 200, `"limits":[{"rule":"a","limit":1,"used":1,"remaining":0,"reset_after_ms":1000}]`)
+		expect(t, h, `{"rules": ["a"], "peek": true}`, 429, `"retry_after_ms":1000`)
+		expect(t, h, `{"rules": ["a"], "max_wait_ms": 999}`, 429, `"refused_by":"a"`)
+		expect(t, h, `{"rules": ["a"], "max_wait_ms": 1000}`, 200, `"delay_ms":1000`)
+		expect(t, h, `{"rules": ["a"], "force": true}`, 200, `"reset_after_ms":3000`)
+
+		expect(t, h, `{"rules": ["queue"]}`, 200, `"delay_ms":0`)
+		expect(t, h, `{"rules": ["queue"], "max_wait_ms": 0}`, 429, `"refused_by":"queue"`)
+		expect(t, h, `{"rules": ["queue"]}`, 200, `"delay_ms":1000`)
+	})
+}
+
+func TestSpellingsOfOneRequestShareABudget(t *testing.T) {
+	h := newAPI(t, "", policy.Config{Rules: []policy.Rule{{Name: "a", Key: []string{"header.x-id"}, Limit: weir.MustLimit("9/hour")}}})
+	for i, body := range []string{
+		`{"attributes":{"header.x-id":"42"}}`,
+		`{"attributes":{"header.x-id":42}}`,
+		`{"attributes":{"Header.X-ID":"42"}}`,
+		`{"\u0061ttributes":{"header.x-\u0069d":"\u00342"}}`,
+		"\ufeff\r\n{\r\n\t\"attributes\" : {\"header.x-id\" : 42 }\r\n}\r\n\r\n",
+		`{"attributes":{"header.x-id":"42","other":null,"flag":true},"rules":null,"peek":null,"force":false,"max_wait_ms":null}`,
+		`{"attributes":{"header.x-id":"42"},"rules":[]}`,
+	} {
+		expect(t, h, body, 200, fmt.Sprintf(`"used":%d,`, i+1))
+	}
+}
+
+// withAttributes returns a request for the key k that has n attributes.
+func withAttributes(n int) string {
+	var b strings.Builder
+	for i := range n - 1 {
+		fmt.Fprintf(&b, `,"a%d":1`, i)
+	}
+	return `{"attributes":{"key":"k"` + b.String() + `}}`
+}
+
+const open = `{"attributes":{"key":"k"`
+
+var badRequests = []struct{ body, cause string }{
+	{"", "empty"},
+	{`[]`, "must be a JSON object"},
+	{`key=k`, "malformed JSON at byte 0"},
+	{open, "malformed JSON"},
+	{open + `}`, "malformed JSON"},
+	{open + `,}}`, "malformed JSON"},
+	{open + `,"a"}}`, "malformed JSON"},
+	{open + `]}`, "malformed JSON"},
+	{open + `,1:2}}`, "malformed JSON"},
+	{open + ",\"a\":\"\xff\"}}", "UTF-8"},
+	{open + `}}{}`, "more follows"},
+	{open + `},"cost":2}`, `unknown field \"cost\"`},
+	{open + `},"Peek":true}`, `unknown field \"Peek\"`},
+	{open + `},"peek":false,"peek":true}`, `\"peek\" is given twice`},
+	{open + `,"k\u0065y":"j"}}`, `\"key\" is given twice`},
+	{open + `,"header.a":"1","Header.A":"2"}}`, `\"header.a\" is given twice`},
+	{open + `,"cost":-5}}`, "cost"},
+	{open + `,"cost":1.5}}`, "cost"},
+	{open + `,"cost":"many"}}`, "cost"},
+	{open + `,"user":{"id":1}}}`, `\"user\" must be a string`},
+	{open + `,"deep":` + strings.Repeat("[", 50_000), `\"deep\" must be a string`},
+	{open + `,"":1}}`, "a name has 1 to 256 bytes"},
+	{open + `,"` + strings.Repeat("n", maxNameBytes+1) + `":1}}`, "a name has 1 to 256 bytes"},
+	{open + `,"a":"` + strings.Repeat("v", maxValueBytes+1) + `"}}`, "8192 bytes"},
+	{`{"attributes":{"key":"` + strings.Repeat("k", weir.MaxKeyLength+1) + `"}}`, "4096"},
+	{withAttributes(maxAttributes + 1), "more than 128 attributes"},
+	{`{"attributes":[]}`, "attributes must be an object"},
+	{`{"attributes":{"user":"k"}}`, "key"},
+	{open + `},"rules":"default"}`, "array of rule names"},
+	{open + `},"rules":[1]}`, "array of rule names"},
+	{open + `},"rules":["default","other"]}`, `no rule named \"other\"`},
+	{open + `},"rules":[` + strings.Repeat(`"default",`, maxRules) + `"default"]}`, "more than 128 rules"},
+	{open + `},"peek":"true"}`, "peek must be true or false"},
+	{open + `},"peek":true,"force":true}`, "one of them"},
+	{open + `},"max_wait_ms":-1}`, "max_wait_ms"},
+	{open + `},"max_wait_ms":"5"}`, "max_wait_ms"},
+	{open + `},"max_wait_ms":9223372036854775807}`, "max_wait_ms"},
+}
+
+func TestBadRequestsNameTheCauseAndChargeNothing(t *testing.T) {
+	h := newAPI(t, "", limitedTo("20/hour"))
+	expect(t, h, open+`,"cost":10}}`, 200, `"used":10,`)
+	for _, bad := range badRequests {
+		expect(t, h, bad.body, 400, bad.cause)
+	}
+	largest := open + `}}` + strings.Repeat(" ", maxBodyBytes-len(open)-2)
+	expect(t, h, largest+" ", 413, "65536 bytes")
+	chunked := newCheck(largest + " ")
+	chunked.ContentLength = -1
+	if w := serve(h, chunked); w.Code != 413 {
+		t.Errorf("a large body of unknown length got %d, want 413", w.Code)
+	}
+
+	expect(t, h, largest, 200, `"used":11,`)
+	expect(t, h, withAttributes(maxAttributes), 200, `"used":12,`)
+}
+
+func TestOnlyAuthorizedCallersCharge(t *testing.T) {
+	h := newAPI(t, "sesame", limitedTo("1/hour"))
+	for _, c := range []struct {
+		authorization, site string
+		status              int
+	}{
+		{"", "", 401}, {"Bearer", "", 401}, {"Bearer sesam", "", 401}, {"Basic sesame", "", 401},
+		{"Bearer sesame", "cross-site", 403},
+		{"Bearer sesame", "", 200}, {"bearer  sesame", "", 429},
+	} {
+		r := newCheck(open + `}}`)
+		r.Header.Set("Authorization", c.authorization)
+		r.Header.Set("Sec-Fetch-Site", c.site)
+		if w := serve(h, r); w.Code != c.status {
+			t.Errorf("%+v: got %d", c, w.Code)
+		}
+	}
+}
+
+func TestRoutes(t *testing.T) {
+	h := newAPI(t, "sesame", limitedTo("1/hour"))
+	for route, want := range map[string]int{"GET /healthz": 200, "HEAD /healthz": 200, "PUT /healthz": 405, "GET /v1/check": 405, "POST /": 404} {
+		method, path, _ := strings.Cut(route, " ")
+		if w := serve(h, httptest.NewRequest(method, path, nil)); w.Code != want {
+			t.Errorf("%s: got %d, want %d", route, w.Code, want)
+		}
+	}
+}
+
+// FuzzDecode holds what decode accepts against encoding/json's reading of it.
+func FuzzDecode(f *testing.F) {
+	f.Add(`{"attributes":{"Path":"/a\n","n":-1e3,"b":true,"z":null},"rules":["a"],"peek":true,"force":false,"max_wait_ms":5}`)
+	for _, bad := range badRequests {
+		f.Add(bad.body[:min(len(bad.body), 100)])
+	}
+	var got checkRequest // reused, as in the server
+	f.Fuzz(func(t *testing.T, body string) {
+		if got.decode(bytes.NewBufferString(body)) != nil {
+			return
+		}
+		var want struct {
+			Attributes  map[string]any
+			Rules       []string
+			Peek, Force bool
+		}
+		body = strings.TrimPrefix(body, "\ufeff")
+		reference := json.NewDecoder(strings.NewReader(body))
+		reference.UseNumber()
+		if err := reference.Decode(&want); err != nil || !json.Valid([]byte(body)) {
+			t.Fatalf("accepted invalid JSON: %v", err)
+		}
+		if len(got.attributes) != len(want.Attributes) || fmt.Sprint(got.Rules, got.Peek, got.Force) != fmt.Sprint(want.Rules, want.Peek, want.Force) {
+			t.Fatalf("got %v %+v, want %+v", got.attributes, got.Request, want)
+		}
+		for name, value := range want.Attributes {
+			if value == nil {
+				value = ""
+			}
+			if i := got.attributes.index(policy.CanonicalName(name)); i < 0 || got.attributes[i].value != fmt.Sprint(value) {
+				t.Fatalf("got %q, want %q = %q", got.attributes, name, value)
+			}
+		}
+	})
+}
+
+type discard http.Header
+
+func (d discard) Header() http.Header       { return http.Header(d) }
+func (discard) WriteHeader(int)             {}
+func (discard) Write(p []byte) (int, error) { return len(p), nil }
+
+func BenchmarkCheck(b *testing.B) {
+	const text = `{"attributes": {"key": "42", "path": "/api/x", "cost": 2}}`
+	h, r, w := newAPI(b, "", limitedTo("1000000000/s")), newCheck(text), discard{}
+	body := strings.NewReader(text)
+	r.Body = io.NopCloser(body)
+	b.ReportAllocs()
+	for b.Loop() {
+		body.Reset(text)
+		h.ServeHTTP(w, r)
+	}
+}

@@ -1,0 +1,54 @@
+package proxy
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/weir/weir/policy"
+)
+
+// setForwarded tells the upstream where in came from. What a trusted proxy
+// says about that is passed on; what anyone else says is dropped.
+func setForwarded(out http.Header, in *http.Request, pol *policy.Policy) {
+	peer, _ := policy.ParseAddr(in.RemoteAddr)
+	hops, host, proto := peer.String(), in.Host, "http"
+	if in.TLS != nil {
+		proto = "https"
+	}
+	if pol.Trusts(peer) {
+		if earlier := in.Header["X-Forwarded-For"]; len(earlier) > 0 {
+			hops = strings.Join(earlier, ", ") + ", " + hops
+		}
+		if claimed := in.Header.Get("X-Forwarded-Host"); claimed != "" {
+			host = claimed
+		}
+		if claimed := in.Header.Get("X-Forwarded-Proto"); claimed != "" {
+			proto = claimed
+		}
+		if forwarded := in.Header["Forwarded"]; forwarded != nil {
+			out["Forwarded"] = forwarded // ReverseProxy has removed it
+		}
+	} else {
+		for name := range out {
+			if isForwardingClaim(name, pol) {
+				delete(out, name)
+			}
+		}
+	}
+	values := []string{hops, host, proto}
+	out["X-Forwarded-For"], out["X-Forwarded-Host"], out["X-Forwarded-Proto"] = values[0:1:1], values[1:2:2], values[2:3:3]
+}
+
+// isForwardingClaim reports whether a header is one that services take as a
+// proxy's word about the client.
+func isForwardingClaim(name string, pol *policy.Policy) bool {
+	if strings.Contains(name, "_") {
+		// CGI, WSGI and Rack read X_Real_IP as X-Real-IP.
+		name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
+	}
+	switch name {
+	case "Forwarded", "X-Real-Ip", "X-Client-Ip", "Client-Ip", "True-Client-Ip", "Cf-Connecting-Ip", pol.ClientIPHeader():
+		return true
+	}
+	return strings.HasPrefix(name, "X-Forwarded-")
+}

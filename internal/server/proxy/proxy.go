@@ -1,0 +1,142 @@
+// Package proxy is the reverse proxy: a policy, enforced in front of an upstream.
+package proxy
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirhttp"
+)
+
+// Config says where admitted requests go, and how long each side may take.
+type Config struct {
+	Upstream Upstream
+	// UpstreamCAs, if set, replaces the system's certificate authorities.
+	UpstreamCAs *x509.CertPool
+	// UpstreamTimeout bounds the wait for a response's headers; 0 is no bound.
+	UpstreamTimeout time.Duration
+	HostHeader      HostHeader
+	// ClientTimeout bounds each read from and write to a client. It must be positive.
+	ClientTimeout time.Duration
+	Log           *slog.Logger
+}
+
+// HostHeader says whose name the upstream gets in the Host header.
+type HostHeader string
+
+const (
+	// HostAuto is HostUpstream for https, where Host has to agree with the
+	// certificate's name, and otherwise HostClient.
+	HostAuto HostHeader = "auto"
+	// HostClient is the name that the client asked for.
+	HostClient HostHeader = "client"
+	// HostUpstream is the name in the upstream's URL.
+	HostUpstream HostHeader = "upstream"
+)
+
+// statusClientGone is nginx's code for a client that left. No client sees it;
+// it keeps the layers above from blaming the upstream.
+const statusClientGone = 499
+
+type proxy struct {
+	policy       *policy.Policy
+	upstream     Upstream
+	upstreamHost bool
+	log          *slog.Logger
+}
+
+// New returns a handler that sends the requests that pol admits to c.Upstream.
+// Serve it as a [server.Endpoint] with Streams set.
+func New(pol *policy.Policy, c Config) http.Handler {
+	p := &proxy{
+		policy:       pol,
+		upstream:     c.Upstream,
+		upstreamHost: c.HostHeader == HostUpstream || c.HostHeader == HostAuto && c.Upstream.scheme == "https",
+		log:          server.Throttled(c.Log),
+	}
+	reverse := &httputil.ReverseProxy{
+		Rewrite:      p.rewrite,
+		Transport:    newTransport(c),
+		BufferPool:   bufferPool{},
+		ErrorHandler: p.fail,
+		ErrorLog:     slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
+	}
+	forward := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			// Otherwise net/http drops the rest of an upload once the answer starts.
+			_ = http.NewResponseController(w).EnableFullDuplex()
+		}
+		reverse.ServeHTTP(w, r)
+	})
+	return cutStalls(c.ClientTimeout, onlyPaths(weirhttp.Enforce(pol)(forward)))
+}
+
+// onlyPaths refuses a request that is not for a path: CONNECT would open a
+// tunnel that no rule sees into.
+func onlyPaths(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodConnect:
+			server.WriteProblem(w, http.StatusNotImplemented, "CONNECT is not supported")
+		case r.URL.Opaque != "" || r.URL.Path == "*":
+			server.WriteProblem(w, http.StatusBadRequest, "the request's target must be a path that starts with /")
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (p *proxy) rewrite(r *httputil.ProxyRequest) {
+	p.upstream.aim(r.Out.URL, r.In.URL)
+	if p.upstreamHost {
+		r.Out.Host = ""
+	}
+	setForwarded(r.Out.Header, r.In, p.policy)
+	// Other upgrades, h2c above all, would carry further requests past the policy.
+	if upgrade := r.Out.Header["Upgrade"]; upgrade != nil && !strings.EqualFold(upgrade[0], "websocket") {
+		delete(r.Out.Header, "Upgrade")
+		delete(r.Out.Header, "Connection")
+	}
+}
+
+// fail answers a request that got no response from the upstream. The cause goes
+// to the log only, and the URL, which may hold a key, nowhere.
+func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
+	ctx := r.Context()
+	switch uploadErr := uploadError(ctx); {
+	case errors.Is(uploadErr, os.ErrDeadlineExceeded):
+		server.WriteProblem(w, http.StatusRequestTimeout, "the request's body stopped arriving")
+	case errors.Is(ctx.Err(), context.Canceled):
+		w.WriteHeader(statusClientGone)
+	case uploadErr != nil:
+		server.WriteProblem(w, http.StatusBadRequest, "the request's body is malformed")
+	default:
+		p.log.Error("upstream failed", "upstream", p.upstream.String(), "error", err)
+		if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
+			server.WriteProblem(w, http.StatusGatewayTimeout, "the upstream did not answer in time")
+		} else {
+			server.WriteProblem(w, http.StatusBadGateway, "the upstream could not be reached, or gave no valid answer")
+		}
+	}
+}
+
+// bufferPool spares every response a copy buffer of its own.
+type bufferPool struct{}
+
+type buffer = [32 << 10]byte
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+func (bufferPool) Get() []byte  { return buffers.Get().(*buffer)[:] }
+func (bufferPool) Put(b []byte) { buffers.Put((*buffer)(b)) }

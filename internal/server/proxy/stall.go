@@ -1,0 +1,166 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// linger is how long the rest of an unwanted upload is read and dropped.
+// Closing a connection with unread input resets it, which can lose the answer.
+const linger = 500 * time.Millisecond
+
+// cutStalls ends an exchange in which one read from the client, or one write
+// to it, blocks for timeout. Time spent waiting for the upstream never counts,
+// so a stream may be quiet, and may last, for any time.
+func cutStalls(timeout time.Duration, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		d := &download{ResponseWriter: w, control: *http.NewResponseController(w), timeout: timeout}
+		if r.ContentLength != 0 {
+			d.upload = &upload{ReadCloser: r.Body, control: &d.control, timeout: timeout, http1: r.ProtoMajor == 1}
+			defer d.upload.stopTiming()
+			r = r.WithContext(context.WithValue(r.Context(), uploadKey{}, d.upload))
+			r.Body = d.upload
+		}
+		next.ServeHTTP(d, r)
+		d.finish()
+	})
+}
+
+// download is the response, with a deadline on each write.
+type download struct {
+	http.ResponseWriter
+	control http.ResponseController
+	timeout time.Duration
+	upload  *upload // nil if the request has no body
+	duplex  bool
+}
+
+func (d *download) Unwrap() http.ResponseWriter { return d.ResponseWriter }
+
+func (d *download) EnableFullDuplex() error {
+	d.duplex = true
+	return d.control.EnableFullDuplex()
+}
+
+func (d *download) WriteHeader(status int) {
+	if status >= http.StatusOK {
+		h := d.Header()
+		if _, ok := h["Content-Type"]; !ok {
+			h["Content-Type"] = nil // or net/http would guess one
+		}
+		if d.duplex && d.upload != nil {
+			// The upstream answers early: from here it sets the pace, and the
+			// client's side of a two-way stream may be quiet.
+			d.upload.stopTiming()
+			if d.upload.blocksConnection() {
+				h.Set("Connection", "close")
+			}
+		}
+	}
+	d.ResponseWriter.WriteHeader(status)
+}
+
+func (d *download) Write(p []byte) (int, error) {
+	d.startTiming()
+	defer d.stopTiming()
+	return d.ResponseWriter.Write(p)
+}
+
+func (d *download) FlushError() error {
+	d.startTiming()
+	defer d.stopTiming()
+	return d.control.Flush()
+}
+
+func (d *download) startTiming() { _ = d.control.SetWriteDeadline(time.Now().Add(d.timeout)) }
+func (d *download) stopTiming()  { _ = d.control.SetWriteDeadline(time.Time{}) }
+
+// finish bounds what net/http does after the handler: it drops the rest of the
+// request's body and writes the rest of the response.
+func (d *download) finish() {
+	if u := d.upload; u != nil {
+		u.stopTiming()
+		if u.blocksConnection() {
+			_ = d.control.SetReadDeadline(time.Now().Add(linger))
+			if d.duplex {
+				// The transport may be in a read. Left to interrupt it,
+				// net/http would clear the deadline and then read on.
+				_ = d.FlushError()
+				_ = u.Close()
+			}
+		}
+	}
+	_ = d.control.SetWriteDeadline(time.Now().Add(linger + d.timeout))
+}
+
+// upload is the request's body, with a deadline on each read. The transport
+// reads it on another goroutine, which can outlive the handler.
+type upload struct {
+	io.ReadCloser
+	control *http.ResponseController
+	timeout time.Duration
+	http1   bool
+
+	mu      sync.Mutex
+	untimed bool  // control is no longer to be used
+	err     error // what ended the body; io.EOF if it arrived whole
+}
+
+type uploadKey struct{}
+
+// uploadError returns why the client's body did not arrive, or nil.
+func uploadError(ctx context.Context) error {
+	if u, ok := ctx.Value(uploadKey{}).(*upload); ok {
+		if err := u.ended(); !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.mu.Lock()
+	if err := u.err; err != nil {
+		u.mu.Unlock()
+		return 0, err
+	}
+	u.setDeadline(time.Now().Add(u.timeout))
+	u.mu.Unlock()
+
+	n, err := u.ReadCloser.Read(p)
+
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.setDeadline(time.Time{})
+	u.err = err
+	return n, err
+}
+
+// setDeadline needs mu held.
+func (u *upload) setDeadline(t time.Time) {
+	if !u.untimed {
+		_ = u.control.SetReadDeadline(t)
+	}
+}
+
+func (u *upload) stopTiming() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.err == nil {
+		u.setDeadline(time.Time{})
+	}
+	u.untimed = true
+}
+
+func (u *upload) ended() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.err
+}
+
+// blocksConnection reports whether unread body stands before the next request.
+func (u *upload) blocksConnection() bool { return u.http1 && !errors.Is(u.ended(), io.EOF) }

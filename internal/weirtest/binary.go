@@ -1,0 +1,111 @@
+// Package weirtest builds the weir binary and runs it for end-to-end tests.
+// A package that uses it calls [Main] from its TestMain.
+package weirtest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait for the binary. It only matters when a test fails.
+const patience = 30 * time.Second
+
+var buildDir string
+
+// Main runs a package's tests, and then removes the binary.
+func Main(m *testing.M) {
+	var err error
+	if buildDir, err = os.MkdirTemp("", "weirtest"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(buildDir)
+	m.Run()
+}
+
+// build compiles the binary once, with the race detector if the test has it.
+var build = sync.OnceValues(func() (string, error) {
+	if buildDir == "" {
+		return "", errors.New("call weirtest.Main from TestMain")
+	}
+	path := filepath.Join(buildDir, "weir")
+	args := []string{"build", "-buildvcs=false", "-o", path}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	if out, err := exec.Command("go", append(args, "github.com/weir/weir/cmd/weir")...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building weir: %w\n%s", err, out)
+	}
+	return path, nil
+})
+
+// Binary returns the path of the binary.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Env is variables for the binary, each as NAME=value. It inherits no WEIR_*
+// variable, and its listeners default to free loopback ports.
+type Env []string
+
+func (env Env) command(ctx context.Context, binary string, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd.Env = slices.Concat(
+		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") }),
+		Env{"WEIR_LISTEN=127.0.0.1:0", "WEIR_API=127.0.0.1:0", "WEIR_LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0"},
+		env,
+	)
+	return cmd
+}
+
+// Result is what a finished command left behind.
+type Result struct {
+	Stdout, Stderr string
+	ExitCode       int
+}
+
+// Run runs weir with args to its end.
+func Run(t testing.TB, args ...string) Result {
+	t.Helper()
+	return Env{}.Run(t, args...)
+}
+
+// Run runs weir with args and these variables to its end.
+func (env Env) Run(t testing.TB, args ...string) Result {
+	t.Helper()
+	binary := Binary(t)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	cmd := env.command(ctx, binary, args)
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
+		t.Fatalf("weir %q: %v\n%s", args, err, &stderr)
+	}
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// File writes content to a temporary file and returns its path.
+func File(t testing.TB, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
