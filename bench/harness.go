@@ -21,6 +21,8 @@ type harness struct {
 	round  time.Duration
 	rounds int
 	only   *regexp.Regexp
+	// starved counts the rounds that began with fewer CPUs than they asked for.
+	starved int
 }
 
 // A contestant is one way to do the job being timed.
@@ -48,7 +50,7 @@ func (h *harness) race(l load, field ...contestant) ([]timing, error) {
 	for round := range h.rounds {
 		for turn := range field {
 			i := (round + turn) % len(field)
-			t, err := h.timeRound(field[i], l.workers)
+			t, err := h.timeRound(field[i], l)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", field[i].name, err)
 			}
@@ -62,7 +64,7 @@ func (h *harness) race(l load, field ...contestant) ([]timing, error) {
 	return medians, nil
 }
 
-func (h *harness) timeRound(c contestant, workers int) (timing, error) {
+func (h *harness) timeRound(c contestant, l load) (timing, error) {
 	// Turning the collector off waits for a cycle that the last contestant set going.
 	debug.SetGCPercent(debug.SetGCPercent(-1))
 
@@ -70,12 +72,15 @@ func (h *harness) timeRound(c contestant, workers int) (timing, error) {
 		before, after runtime.MemStats
 		jobs          atomic.Int64
 		wg            sync.WaitGroup
-		errs          = make([]error, workers)
+		errs          = make([]error, l.workers)
 		labels        = pprof.WithLabels(context.Background(), pprof.Labels("contestant", c.name))
 	)
 	runtime.ReadMemStats(&before)
+	if !awaitCPUs(l.cpus) {
+		h.starved++
+	}
 	start := time.Now()
-	for w := range workers {
+	for w := range l.workers {
 		wg.Go(func() {
 			pprof.SetGoroutineLabels(labels)
 			// Batches grow until reading the clock between them costs nothing.
@@ -95,6 +100,26 @@ func (h *harness) timeRound(c contestant, workers int) (timing, error) {
 	runtime.ReadMemStats(&after)
 	n := float64(jobs.Load())
 	return timing{float64(elapsed) / n, float64(after.Mallocs-before.Mallocs) / n}, errors.Join(errs...)
+}
+
+// awaitCPUs waits briefly for n threads to run at the same time, and reports whether
+// they did. Threads that share a core pass a baton only as often as the system switches them.
+func awaitCPUs(n int) bool {
+	const passes, patience = 2000, 100 * time.Millisecond
+	var baton atomic.Int64
+	var wg sync.WaitGroup
+	start := time.Now()
+	for runner := range int64(n) {
+		wg.Go(func() {
+			for baton.Load() < passes && time.Since(start) < patience {
+				if baton.Load()%int64(n) == runner {
+					baton.Add(1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return baton.Load() >= passes
 }
 
 func medianOf(values []float64) float64 {

@@ -71,5 +71,8 @@ func runGroups() error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	if h.starved > 0 {
+		fmt.Fprintf(h.out, "\n**%d rounds began with fewer CPUs than they asked for. Run again on a quiet machine.**\n", h.starved)
+	}
 	return nil
 }
