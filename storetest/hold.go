@@ -93,6 +93,19 @@ var holdCases = []testCase{
 		equal(f, "OK for the new last", c.withdraw(ahead).OK, true)
 		c.wantUsed(1)
 	}),
+	each("WithdrawAfterARefundSparesLaterCharges", buckets, func(f *fixture, a algorithm) {
+		// The refund moves second forward. The new charge then ends before, or just when, second's receipt does.
+		for _, cost := range []int64{3, 4} {
+			c := f.per(a, 10, 10*sec)
+			first, second := c.wantAdmitted(5), c.wantAdmitted(2)
+			c.refund(first, 5)
+			f.advance(3 * sec)
+			c.wantAdmitted(cost)
+			c.withdraw(second)
+			c.wantUsed(cost)
+			f.advance(time.Hour)
+		}
+	}),
 	once("WithdrawnTurnGoesToTheNextCaller", func(f *fixture) {
 		c, wait := f.under("1/s"), within(time.Hour)
 		c.wantAdmitted(1)

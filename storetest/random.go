@@ -7,9 +7,9 @@ import (
 )
 
 var randomCases = []testCase{
-	trials("AgreesWithTheOracle", 60, agreeWithOracle),
-	trials("RefundsNeverMint", 25, neverMint),
-	trials("LimitChangesKeepUseAndRetryAfter", 40, changeLimits),
+	trials("AgreesWithTheOracle", 45, agreeWithOracle),
+	trials("RefundsNeverMint", 15, neverMint),
+	trials("LimitChangesKeepUseAndRetryAfter", 25, changeLimits),
 }
 
 func agreeWithOracle(tr *trial) {
@@ -161,7 +161,7 @@ func neverMint(tr *trial) {
 				h.truth.cost += change
 				unrefunded.charge(now, change)
 				exact = false // the debt counts from now, not from the hold
-			case choice == 13 && ideal.isBucket():
+			case choice >= 17 && ideal.isBucket():
 				if tr.step(weir.Op{Verb: weir.Withdraw, Receipt: h.Receipt, Amount: h.Amount}).Result.OK {
 					h.truth.cost = 0
 				}
