@@ -209,11 +209,7 @@ func (br *branch) visit(q *request, v string, enter func(*index)) {
 	enter(br.present)
 	enter(br.exact[v])
 	br.starts.visit(v, enter)
-	for t, i := &br.ends, len(v)-1; t != nil && i >= 0; i-- {
-		if t = t.child(v[i]); t != nil && t.partial != nil {
-			enter(t.partial)
-		}
-	}
+	br.ends.visitBackwards(v, enter)
 	for i := lastStartingBy(br.ranges, q.addr); i >= 0; i = br.around[i] {
 		if br.ranges[i].Contains(q.addr) {
 			enter(br.byRange[br.ranges[i]])
@@ -232,6 +228,17 @@ func (t *trie) visit(s string, enter func(*index)) {
 		}
 		if t.segment != nil {
 			t.segment.visit(s[segmentLength(s):], enter)
+		}
+	}
+}
+
+func (t *trie) visitBackwards(s string, enter func(*index)) {
+	for ; t != nil; t, s = t.child(s[len(s)-1]), s[:len(s)-1] {
+		if t.partial != nil {
+			enter(t.partial)
+		}
+		if s == "" {
+			return
 		}
 	}
 }

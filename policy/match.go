@@ -117,7 +117,7 @@ func (m matcher) exempts(q *request) bool {
 		if c.test(q) != holdsForAll {
 			return false
 		}
-		if c.Kind == KindPath && !c.present && q.path.sent != "" && !matchesAny(c.asSent, q.path.sent) {
+		if c.Kind == KindPath && !c.present && q.path.all[0] != "" && !matchesAny(c.asSent, q.path.sent) {
 			return false
 		}
 	}

@@ -55,11 +55,11 @@ func (c *costCase) cost(q *request) int64 {
 	if text == "" {
 		return 1
 	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 || n > weir.MaxCost {
-		q.fail(badRequestf("%s is a cost, so it must be a whole number from 0 to %d", c.from.Name, int64(weir.MaxCost)))
+	if !isDigits(text) {
+		q.fail(badRequestf("%s is a cost, so it must be a whole number and not negative", c.from.Name))
 		return 0
 	}
+	n, _ := strconv.ParseInt(text, 10, 64) // out of range, it is the largest int64, which never fits either
 	if c.from.Kind.spelledByClient() {
 		return max(n, 1)
 	}

@@ -104,11 +104,15 @@ func (v *Verdict) Cancel(ctx context.Context) error {
 // Release lets a later decision reuse v's memory. It is optional and changes no
 // count. Neither v nor its slices may be used afterwards; its strings stay valid.
 func (v *Verdict) Release() {
+	v.reset()
+	verdicts.Put(v)
+}
+
+func (v *Verdict) reset() {
 	v.Allowed, v.RefusedBy, v.RetryAfter, v.Never, v.Delay = false, "", 0, nil, 0
 	v.Limits, v.Skipped = v.Limits[:0], v.Skipped[:0]
 	v.batch.Reset()
 	v.request.reset()
-	verdicts.Put(v)
 }
 
 // MarshalJSON returns what [Verdict.AppendJSON] appends.

@@ -1,0 +1,226 @@
+package policyfile_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile"
+)
+
+const sample = `# Every field.
+trusted_proxies: [private, 198.51.100.7]
+client_ip_header: x-real-ip
+rules:
+  - {name: bad-actors, match: {ip: [203.0.113.0/24]}, limit: blocked}
+  - &per-ip {name: per-ip, key: ip, limit: 10/s burst 50, unless: {path: /café}}
+  - {<<: *per-ip, name: slow, limit: 1/s, max_delay: 2min, cost: 1_000}
+  - name: api
+    match:
+      path: "/v1/{model}/*"
+      header.X-Version: 1.10
+    key: [header.x-api-key, path.model]
+    on_missing: reject
+    limit: 60/hour
+    cost:
+      - {match: {method: [POST, PUT]}, cost: 050}
+      - cost: query.n
+`
+
+func sampleRules() []policy.Rule {
+	unless := policy.Match{"path": {"/café"}}
+	return []policy.Rule{
+		{Name: "bad-actors", Match: policy.Match{"ip": {"203.0.113.0/24"}}, OnMissing: policy.MissingIP, Limit: weir.MustLimit("blocked")},
+		{Name: "per-ip", Unless: unless, Key: []string{"ip"}, OnMissing: policy.MissingIP, Limit: weir.MustLimit("10/s burst 50")},
+		{
+			Name: "slow", Unless: unless, Key: []string{"ip"}, OnMissing: policy.MissingIP, Limit: weir.MustLimit("1/s"),
+			MaxDelay: 2 * time.Minute, Cost: []policy.Cost{{Amount: 1000}},
+		},
+		{
+			Name: "api", Match: policy.Match{"path": {"/v1/{model}/*"}, "header.x-version": {"1.10"}},
+			Key: []string{"header.x-api-key", "path.model"}, OnMissing: policy.MissingReject, Limit: weir.MustLimit("60/hour"),
+			Cost: []policy.Cost{{Match: policy.Match{"method": {"POST", "PUT"}}, Amount: 50}, {Attribute: "query.n"}},
+		},
+	}
+}
+
+func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
+	var utf16LE []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + sample)) {
+		utf16LE = append(utf16LE, byte(unit), byte(unit>>8))
+	}
+	for name, text := range map[string]string{
+		"clean":           sample,
+		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"),
+		"CR":              strings.ReplaceAll(sample, "\n", "\r"),
+		"UTF-16":          string(utf16LE),
+		"spaces, blanks":  strings.ReplaceAll(sample, "\n", "  \n\n"),
+		"no last newline": strings.TrimSpace(sample),
+		"document marks":  "---\n" + sample + "---\n",
+		"letter case":     strings.NewReplacer("rules", "Rules", "limit", "LIMIT", "reject", "Reject", "path:", "Path:", "private", "Private").Replace(sample),
+	} {
+		path := filepath.Join(t.TempDir(), "policy.yaml")
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		p, err := policyfile.Load(path)
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+			continue
+		}
+		if got := p.Rules(); !reflect.DeepEqual(got, sampleRules()) {
+			t.Errorf("%s:\n got %+v\nwant %+v", name, got, sampleRules())
+		}
+		for addr, want := range map[string]bool{"10.0.0.1": true, "::ffff:198.51.100.7": true, "198.51.100.8": false} {
+			if p.Trusts(netip.MustParseAddr(addr)) != want || p.ClientIPHeader() != "X-Real-Ip" {
+				t.Errorf("%s: the header is %s, and trust in %s should be %v", name, p.ClientIPHeader(), addr, want)
+			}
+		}
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	p, err := policyfile.Parse("p.yaml", []byte("rules: []"))
+	if err != nil || p.Trusts(netip.MustParseAddr("127.0.0.1")) || p.ClientIPHeader() != "X-Forwarded-For" {
+		t.Errorf("got %+v, %v; want no trusted proxy", p, err)
+	}
+	if _, err := policyfile.Load(filepath.Join(t.TempDir(), "none.yaml")); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v for a missing file", err)
+	}
+}
+
+// ruleWith returns a policy that has lines from line 4 on, inside a rule.
+func ruleWith(lines ...string) string {
+	return "rules:\n  - name: a\n    limit: 1/s\n    " + strings.Join(lines, "\n    ") + "\n"
+}
+
+var faults = []struct {
+	text    string
+	line    int
+	mention string
+}{
+	{"", 0, "empty"},
+	{"# nothing\n", 0, "empty"},
+	{"trusted_proxies: private", 1, "needs rules"},
+	{"rules:\n", 1, "no value"},
+	{"- a", 1, "not a list"},
+	{"rules: []\n---\nrules: []", 2, "second YAML document"},
+	{"rules:\n\t- name: a", 2, "tabs"},
+	{"rules: []\n# caf\xe9\n", 0, "save the file as UTF-8"},
+	{"rules: []\ntrustedProxies: []", 2, `did you mean "trusted_proxies"?`},
+	{"rules: []\ntrusted_proxies:\n - private\n - 10.0.0.0/33", 4, `"10.0.0.0/33" is not an address`},
+	{"rules: []\nclient_ip_header: X-Real-IP", 2, "trusted_proxies"},
+	{"rules:\n  - limit: 1/s", 2, "needs a name"},
+	{"rules:\n  - name: a", 2, "needs a limit"},
+	{"rules:\n  - name: a\n    limit: 1,5/s", 3, "1,5/s"},
+	{"rules:\n  - {name: 'a\"b', limit: 1/s}", 2, "printable ASCII"},
+	{"rules:\n  - {name: a, limit: 1/s}\n  - {name: A, limit: 1/s}", 3, "also named"},
+	{"rules:\n  - {name: a, limit: 1/day, max_delay: 1s}", 2, "only a bucket"},
+	{ruleWith("mach: {path: /a}"), 4, `rules[0]: unknown field "mach"; did you mean "match"?`},
+	{ruleWith("algorithm: x"), 4, "the choices are cost, key, limit"},
+	{ruleWith("Limit: 2/s"), 4, "given twice, first on line 3"},
+	{ruleWith("key:"), 4, "no value"},
+	{ruleWith("key: heder.x-api-key"), 4, `did you mean "header"?`},
+	{ruleWith("key: user, ip"), 4, "as a list"},
+	{ruleWith("key:", "- ip", "- response.status"), 6, "not known yet"},
+	{ruleWith("match: {path: '/{model}'}", "key: path.modle"), 5, `did you mean "path.model"?`},
+	{ruleWith("on_missing: skp"), 4, `did you mean "skip"?`},
+	{ruleWith("match: /a"), 4, "takes fields"},
+	{ruleWith("match: {method: POST, PUT}"), 4, "no value"},
+	{ruleWith("match:", "  method: POST, PUT"), 5, "as a list"},
+	{ruleWith("match:", "  qeury.a: b"), 5, `did you mean "query"?`},
+	{ruleWith("match:", "  header.A: b", "  header.a: c"), 6, "given twice"},
+	{ruleWith("match:", "  host: *.example.com"), 5, "quote a value"},
+	{ruleWith("match:", "  host: https://example.com"), 5, "not a host"},
+	{ruleWith("match:", "  method: !GET"), 5, "YAML tag"},
+	{ruleWith("unless:", "  path: []"), 5, "list is empty"},
+	{ruleWith("unless:", "  path:", "  - /a", "  - b"), 7, "must start with /"},
+	{ruleWith("match: {path: '/a?b=1'}"), 4, "query.<name>"},
+	{ruleWith("match: {path: '/a{b}'}"), 4, "whole segment"},
+	{ruleWith("cost: -5"), 4, "-5 is not a cost"},
+	{ruleWith("cost: 1.5"), 4, "whole number"},
+	{ruleWith("cost:", "- match: {path: /a}"), 5, "needs a cost"},
+	{ruleWith("cost:", "- cost: 1", "- {match: {path: /a}, cost: 2}"), 6, "never reached"},
+	{ruleWith("max_delay: 2"), 4, "not a span of time"},
+	{ruleWith("max_delay: -2s"), 4, "negative"},
+	{"rules: &a [*a]", 1, "contains itself"},
+	{"rules: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), 1, "nested"},
+}
+
+func wantFault(t *testing.T, text string, line int, mention string) {
+	t.Helper()
+	_, err := policyfile.Parse("p.yaml", []byte(text))
+	where := strings.TrimSuffix(fmt.Sprintf("p.yaml:%d", line), ":0") + ": "
+	if err == nil || !strings.HasPrefix(err.Error(), where) || !strings.Contains(err.Error(), mention) {
+		t.Errorf("%.200q:\n got %.300v\nwant %s...%s", text, err, where, mention)
+	}
+}
+
+func TestFaultNamesFileLineAndCause(t *testing.T) {
+	for _, f := range faults {
+		wantFault(t, f.text, f.line, f.mention)
+		wantFault(t, "\ufeff"+strings.ReplaceAll(f.text, "\n", "\r\n"), f.line, f.mention)
+	}
+}
+
+func TestOversizedFileIsRefused(t *testing.T) {
+	wantFault(t, strings.Repeat(" ", policyfile.MaxSize+1), 0, "over 8 MiB")
+	wantFault(t, "rules: "+strings.Repeat("[", 1<<20), 0, "depth")
+	wantFault(t, "a: &a "+strings.Repeat("x", 1<<16)+"\nb: ["+strings.Repeat("*a,", 300)+"]", 1, "aliases written out")
+	laughs := "{a0: &a0 x"
+	for i := range 12 {
+		laughs += fmt.Sprintf(", a%d: &a%[1]d [%s]", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 10))
+	}
+	wantFault(t, laughs+"}", 1, "aliases written out")
+}
+
+func TestPoliciesInTheManualLoad(t *testing.T) {
+	page, err := os.ReadFile("../../docs/policy.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
+	if len(blocks) == 0 {
+		t.Fatal("the page has no policy")
+	}
+	for _, block := range blocks {
+		if _, err := policyfile.Parse("policy.md", block[1]); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(sample, "/V1/a%2Fb/../c")
+	for _, fault := range faults {
+		f.Add(fault.text, "/a")
+	}
+	f.Fuzz(func(t *testing.T, text, value string) {
+		p, err := policyfile.Parse("p.yaml", []byte(text))
+		if err != nil {
+			if fault, ok := errors.AsType[*policyfile.Error](err); !ok || fault.File != "p.yaml" {
+				t.Fatalf("the error names no file: %v", err)
+			}
+			return
+		}
+		src := policy.Map{}
+		for _, a := range p.Attributes() {
+			src[a.Name] = value
+		}
+		src["ip"] = "192.0.2.1"
+		if _, err := p.Decide(t.Context(), src, policy.Request{}); err != nil && !errors.Is(err, policy.ErrBadRequest) {
+			t.Fatalf("a policy that loaded cannot decide: %v", err)
+		}
+	})
+}
