@@ -2,6 +2,7 @@
 package main
 
 import (
+	"os"
 	"runtime/debug"
 	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
 
@@ -18,6 +19,9 @@ type commandLine struct {
 }
 
 func main() {
+	if len(os.Args) == 1 {
+		os.Args = append(os.Args, "--help")
+	}
 	command := kong.Parse(&commandLine{},
 		kong.Name("weir"),
 		kong.Description("Weir limits the rate of requests to any service."),

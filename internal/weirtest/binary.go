@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,6 +39,9 @@ var build = sync.OnceValues(func() (string, error) {
 	if buildDir == "" {
 		return "", errors.New("call weirtest.Main from TestMain")
 	}
+	if err := watchSources(); err != nil {
+		return "", fmt.Errorf("listing weir's sources: %w", err)
+	}
 	path := filepath.Join(buildDir, "weir")
 	args := []string{"build", "-buildvcs=false", "-o", path}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
@@ -48,6 +52,22 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// watchSources lists the module's directories. The test cache notes what a test
+// opens, not what its subprocesses do, and would reuse a pass for an older binary.
+func watchSources() error {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return err
+	}
+	root := filepath.Dir(strings.TrimSpace(string(goMod)))
+	return filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && entry.Name() == ".git" {
+			return fs.SkipDir
+		}
+		return err
+	})
+}
 
 // Binary returns the path of the binary.
 func Binary(t testing.TB) string {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -89,6 +90,7 @@ func TestSpellingsOfOneRequestShareABudget(t *testing.T) {
 	for i, body := range []string{
 		`{"attributes":{"header.x-id":"42"}}`,
 		`{"attributes":{"header.x-id":42}}`,
+		`{"attributes":{"header.x-id":42.0}}`,
 		`{"attributes":{"Header.X-ID":"42"}}`,
 		`{"\u0061ttributes":{"header.x-\u0069d":"\u00342"}}`,
 		"\ufeff\r\n{\r\n\t\"attributes\" : {\"header.x-id\" : 42 }\r\n}\r\n\r\n",
@@ -203,6 +205,7 @@ func FuzzDecode(f *testing.F) {
 	for _, bad := range badRequests {
 		f.Add(bad.body[:min(len(bad.body), 100)])
 	}
+	zeroFraction := regexp.MustCompile(`\.0+$`)
 	var got checkRequest // reused, as in the server
 	f.Fuzz(func(t *testing.T, body string) {
 		if got.decode(bytes.NewBufferString(body)) != nil {
@@ -223,8 +226,11 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("got %v %+v, want %+v", got.attributes, got.Request, want)
 		}
 		for name, value := range want.Attributes {
-			if value == nil {
+			switch v := value.(type) {
+			case nil:
 				value = ""
+			case json.Number:
+				value = zeroFraction.ReplaceAllString(v.String(), "")
 			}
 			if i := got.attributes.index(policy.CanonicalName(name)); i < 0 || got.attributes[i].value != fmt.Sprint(value) {
 				t.Fatalf("got %q, want %q = %q", got.attributes, name, value)

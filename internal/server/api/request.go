@@ -167,8 +167,8 @@ func (q *checkRequest) readRules(first token) error {
 	}
 }
 
-// A token is a JSON token. text is a string's content, a number or boolean as
-// written, and otherwise empty.
+// A token is a JSON token. text is a string's content, a number's or boolean's
+// spelling, and otherwise empty.
 type token struct {
 	kind jsontext.Kind
 	text string
@@ -188,12 +188,20 @@ func (q *checkRequest) next() (token, error) {
 	text := q.text[end-len(raw) : end]
 	switch {
 	case kind != '"':
-		return token{kind, text}, nil
+		return token{kind, withoutZeroFraction(text)}, nil
 	case !strings.Contains(text, `\`):
 		return token{kind, text[1 : len(text)-1]}, nil
 	}
 	unquoted, err := jsontext.AppendUnquote(nil, raw)
 	return token{kind, string(unquoted)}, err
+}
+
+// withoutZeroFraction turns 5.0, which is how some languages write 5, into 5.
+func withoutZeroFraction(number string) string {
+	if whole, fraction, _ := strings.Cut(number, "."); strings.Trim(fraction, "0") == "" {
+		return whole
+	}
+	return number
 }
 
 // nextMember returns a name and its value's first token, or the closing brace.

@@ -130,6 +130,30 @@ func TestDeadUpstreamGives502AndFewLogLines(t *testing.T) {
 	}
 }
 
+func TestUpstreamThatDiesMidResponseDoesNotLookComplete(t *testing.T) {
+	forEach(t, []protocol{http1, h2c}, func(t *testing.T, p protocol) {
+		r := newRig(t, p, http1, service(nil), "--limit", "1 concurrent")
+		stream := r.get("/events").want(200)
+		wantNext(t, stream.Body, "data: 1\n\n")
+		r.upstream.CloseClientConnections()
+		if _, err := io.ReadAll(stream.Body); err == nil {
+			t.Error("the response ended without an error")
+		}
+		r.awaitAdmission()
+	})
+}
+
+func TestRefusedUploadKeepsItsConnection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, http1, http1, service(nil), "--limit", "1/hour")
+	conn := dial(t, r.Proxy, "")
+	for _, status := range []int{200, 429, 429} {
+		_, err := io.WriteString(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}")
+		check(t, err)
+		readAnswer(t, conn).want(status).text()
+	}
+}
+
 func TestSilentUpstreamGives504(t *testing.T) {
 	forEach(t, []protocol{http1, h2c}, func(t *testing.T, back protocol) {
 		hang := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }

@@ -66,11 +66,12 @@ func New(pol *policy.Policy, c Config) http.Handler {
 		log:          server.Throttled(c.Log),
 	}
 	reverse := &httputil.ReverseProxy{
-		Rewrite:      p.rewrite,
-		Transport:    newTransport(c),
-		BufferPool:   bufferPool{},
-		ErrorHandler: p.fail,
-		ErrorLog:     slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
+		Rewrite:        p.rewrite,
+		ModifyResponse: keepTrailers,
+		Transport:      newTransport(c),
+		BufferPool:     bufferPool{},
+		ErrorHandler:   p.fail,
+		ErrorLog:       slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
 	}
 	forward := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
@@ -104,10 +105,19 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	}
 	setForwarded(r.Out.Header, r.In, p.policy)
 	// Other upgrades, h2c above all, would carry further requests past the policy.
-	if upgrade := r.Out.Header["Upgrade"]; upgrade != nil && !strings.EqualFold(upgrade[0], "websocket") {
+	if isWebSocket := strings.EqualFold(r.Out.Header.Get("Upgrade"), "websocket") && r.In.ContentLength == 0; !isWebSocket {
 		delete(r.Out.Header, "Upgrade")
 		delete(r.Out.Header, "Connection")
 	}
+}
+
+// keepTrailers has a response with trailers sent in chunks. HTTP/2 can carry
+// both a length and trailers, but HTTP/1.1 cannot.
+func keepTrailers(res *http.Response) error {
+	if len(res.Trailer) > 0 {
+		delete(res.Header, "Content-Length")
+	}
+	return nil
 }
 
 // fail answers a request that got no response from the upstream. The cause goes

@@ -52,16 +52,24 @@ func (d *download) WriteHeader(status int) {
 		if _, ok := h["Content-Type"]; !ok {
 			h["Content-Type"] = nil // or net/http would guess one
 		}
-		if d.duplex && d.upload != nil {
-			// The upstream answers early: from here it sets the pace, and the
-			// client's side of a two-way stream may be quiet.
-			d.upload.stopTiming()
-			if d.upload.blocksConnection() {
-				h.Set("Connection", "close")
-			}
+		if d.upload != nil {
+			d.answerUpload()
 		}
 	}
 	d.ResponseWriter.WriteHeader(status)
+}
+
+// answerUpload prepares for an answer that may start before the upload ends.
+// From here the client's side of a two-way stream may be quiet.
+func (d *download) answerUpload() {
+	d.upload.stopTiming()
+	switch {
+	case !d.upload.blocksConnection():
+	case d.duplex:
+		d.Header().Set("Connection", "close") // the rest may never be read
+	default:
+		_ = d.control.SetReadDeadline(time.Now().Add(linger)) // net/http drops the rest first
+	}
 }
 
 func (d *download) Write(p []byte) (int, error) {
