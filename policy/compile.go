@@ -65,12 +65,7 @@ func notInRuleName(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == 
 
 func (c *compiler) name(field string, r *rule) error {
 	if r.Name == "" && r.Limiter != nil {
-		r.Name = strings.Map(func(r rune) rune {
-			if notInRuleName(r) {
-				return '_'
-			}
-			return r
-		}, r.Limiter.Name())
+		r.Name = r.Limiter.Name()
 	}
 	field += ".name"
 	lower := strings.ToLower(r.Name)

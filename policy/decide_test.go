@@ -256,3 +256,21 @@ func TestAttributesAreReadOnceAndOnlyIfNeeded(t *testing.T) {
 		}
 	}
 }
+
+func TestConfigThatOnlyGoCanWriteIsChecked(t *testing.T) {
+	lim, err := weir.New("shared", limit("1/s"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for field, rules := range map[string][]rule{
+		"rules[0].limit":          {{Limiter: lim, Limit: limit("2/s")}},
+		"rules[1].limit":          {{Name: "a", Limiter: lim}, {Name: "b", Limiter: lim}},
+		"rules[0].cost[0].cost":   {{Limiter: lim, Cost: []policy.Cost{{Amount: 2, Attribute: "n"}}}},
+		"rules[0].match.header.a": {{Limiter: lim, Match: match{"header.A": {"1"}, "header.a": {"2"}}}},
+	} {
+		_, err := policy.New(policy.Config{Rules: rules})
+		if bad, ok := errors.AsType[*policy.ConfigError](err); !ok || bad.Field != field {
+			t.Errorf("got %v, want a fault in %s", err, field)
+		}
+	}
+}

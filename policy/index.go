@@ -63,8 +63,8 @@ func buildIndex(rules []*rule) index {
 	}
 	// Breadth first, so that it is the finest distinctions that go if room runs out.
 	b := indexBuilder{queue: []*index{&root}}
-	for i := 0; i < len(b.queue); i++ {
-		b.split(b.queue[i])
+	for ; len(b.queue) > 0; b.queue = b.queue[1:] {
+		b.split(b.queue[0])
 	}
 	return root
 }

@@ -41,7 +41,8 @@ func (p *Policy) keyFor(r *rule, q *request) (string, bool) {
 	case len(parts) == 1 && !strings.HasPrefix(parts[0], keyMark):
 		return parts[0], true
 	default:
-		b := append(q.scratch[:0], listKeyPrefix...)
+		b := q.scratch[:0]
+		b = append(b, listKeyPrefix...)
 		for _, v := range parts {
 			b = append(append(strconv.AppendInt(b, int64(len(v)), 10), ':'), v...)
 		}

@@ -31,11 +31,11 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Load reads and compiles the policy in a file. A fault in its text is an [*Error].
 func Load(path string, opts ...policy.Option) (*policy.Policy, error) {
-	f, err := os.Open(path) //nolint:gosec // the caller chooses the file
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close() //nolint:errcheck // only read
+	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
 	if err != nil {
 		return nil, err

@@ -116,6 +116,8 @@ var faults = []struct {
 	{"rules:\n", 1, "no value"},
 	{"- a", 1, "not a list"},
 	{"rules: []\n---\nrules: []", 2, "second YAML document"},
+	{"```yaml\nrules: []\n```", 1, "remove the ```"},
+	{"rules:\n  - name:\u00a0a\n    limit: 1/s", 3, "line 2 has a no-break space"},
 	{"rules:\n\t- name: a", 2, "tabs"},
 	{"rules: []\n# caf\xe9\n", 0, "save the file as UTF-8"},
 	{"rules: []\ntrustedProxies: []", 2, `did you mean "trusted_proxies"?`},

@@ -38,7 +38,7 @@ func parseYAML(data []byte) (*yaml.Node, *Error) {
 		case errors.Is(err, io.EOF):
 			return root, new(extent).measure(root, 0)
 		case err != nil:
-			return nil, syntaxError(err)
+			return nil, syntaxError(err, data)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, errorAt(&doc, "a second YAML document starts here; a policy is one, so remove the ---")
@@ -50,15 +50,21 @@ func parseYAML(data []byte) (*yaml.Node, *Error) {
 
 var syntaxErrorLine = regexp.MustCompile(`^line (\d+): `)
 
-func syntaxError(err error) *Error {
+// syntaxError adds the likely cause to the YAML library's message.
+func syntaxError(err error, data []byte) *Error {
 	text, line := strings.TrimPrefix(err.Error(), "yaml: "), 0
 	if m := syntaxErrorLine.FindStringSubmatch(text); m != nil {
 		text = text[len(m[0]):]
 		line, _ = strconv.Atoi(m[1])
 	}
+	beforeSpace, _, hasSpace := bytes.Cut(data, []byte("\u00a0"))
 	switch {
 	case strings.Contains(text, "UTF-8"):
 		text += "; save the file as UTF-8"
+	case bytes.HasPrefix(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("```")):
+		text, line = text+"; remove the ``` lines around the policy", 1
+	case hasSpace:
+		text += fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", 1+bytes.Count(beforeSpace, []byte("\n")))
 	case strings.Contains(text, "cannot start any token"):
 		text += "; indent with spaces, not tabs, and quote a value that starts with @ or %"
 	case strings.Contains(text, "anchor"), strings.Contains(text, "alphabetic or numeric"):
