@@ -3,7 +3,6 @@ package weir
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/weir/weir/internal/algo"
@@ -43,7 +42,7 @@ const (
 
 // Reset empties b for reuse. An unsettled charge stands.
 func (b *Batch) Reset() {
-	b.stopRenewal()
+	b.renewal.stop()
 	clear(b.entries)
 	b.entries, b.ops = b.entries[:0], b.ops[:0]
 	b.allowed, b.open, b.delay = false, false, 0
@@ -158,7 +157,7 @@ func (b *Batch) addOp(e *entry, mode mode, refused bool) {
 	}
 	switch kind := op.Limit.n.Kind; {
 	case kind == algo.Concurrent:
-		op.Receipt.ID = 1 + rand.Int64N(1<<52)
+		op.Receipt.ID = newSlotID()
 	case e.Advisory:
 	case e.MaxWait > 0:
 		op.MaxWait = e.MaxWait

@@ -68,8 +68,7 @@ func allowPlain(checks []Check) (_ Decision, done bool) {
 			tightest = i
 		}
 	}
-	l, st := checks[tightest].Limiter, &requests[tightest]
-	return Decision{st.Wait == 0, l.name, l.limit.n.Capacity, st.Remaining, st.Wait.Duration(), st.Rest.Duration()}, true
+	return checks[tightest].Limiter.decision(requests[tightest].Standing), true
 }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}

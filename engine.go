@@ -9,10 +9,10 @@ import (
 
 // An engine is what all limiters on one store share within this process.
 type engine struct {
-	store   Store
-	memory  *MemoryStore // the store itself, if it is one
-	lines   lines
-	renewer renewer
+	store    Store
+	memory   *MemoryStore // the store itself, if it is one
+	lines    lines
+	renewers [8]renewer // several, so that busy limits do not share one lock
 }
 
 // engines finds the engine of a store that is not a MemoryStore, for as long as a limiter uses it.

@@ -3,6 +3,9 @@ package weir
 import (
 	"context"
 	"sync"
+
+	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/table"
 )
 
 // A Hold is a charge that is settled once, later: an estimate of a cost, or a concurrency
@@ -13,11 +16,61 @@ type Hold struct {
 	Decision
 
 	mu    sync.Mutex
-	batch *Batch // nil once settled
+	batch *Batch       // nil once settled
+	slots *memorySlots // in place of a batch
+}
+
+// memorySlots is concurrency slots that were taken from a memory store without a Batch.
+type memorySlots struct {
+	limiter *Limiter
+	key     string
+	place   table.Place
+	receipt algo.Receipt
+	renewal renewal
+}
+
+func (s *memorySlots) appendRenewals(renewals []storeOp) []storeOp {
+	op := Op{Receipt: Receipt{ID: s.receipt.ID, Until: int64(s.receipt.Until)}}
+	s.limiter.address(&op, s.key)
+	return append(renewals, storeOp{s.limiter.engine, op})
+}
+
+// reserveSlots returns nil if the request needs a Batch.
+func (l *Limiter) reserveSlots(key string, n int64) *Hold {
+	if l.label == nil || l.limit.n.Kind != algo.Concurrent || n < 1 || n > l.limit.n.Capacity || len(key) > MaxKeyLength {
+		return nil
+	}
+	place, id := l.label.Place(key), newSlotID()
+	st, until, done := l.label.TrySlots(place, l.clock.now(), n, id)
+	switch {
+	case !done:
+		return nil
+	case st.Wait > 0:
+		return &Hold{Decision: l.decision(st)}
+	}
+	both := new(struct {
+		Hold
+		held memorySlots
+	})
+	s := &both.held
+	both.Decision, both.slots = l.decision(st), s
+	s.limiter, s.key, s.place = l, key, place
+	s.receipt.ID, s.receipt.Amount, s.receipt.Until = id, n, until
+	s.renewal.start(l.engine, id, s)
+	return &both.Hold
+}
+
+func (s *memorySlots) release() {
+	s.renewal.stop()
+	s.place.Release(&s.receipt)
+	s.limiter.engine.lines.wake(count{s.limiter.name, s.key})
 }
 
 // Reserve charges n units to key if they fit right now, like [Limiter.AllowN], and returns a Hold on them.
 func (l *Limiter) Reserve(ctx context.Context, key string, n int64) (*Hold, error) {
+	if h := l.reserveSlots(key, n); h != nil {
+		return h, nil
+	}
 	return ReserveAll(ctx, l.Check(key, n))
 }
 
@@ -69,6 +122,10 @@ func (h *Hold) end(settle func(*Batch) error) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.slots != nil {
+		h.slots.release()
+		h.slots = nil
+	}
 	if h.batch == nil {
 		return nil
 	}

@@ -120,10 +120,14 @@ func (l *Limiter) Allow(ctx context.Context, key string) (Decision, error) {
 func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (Decision, error) {
 	if l.isPlain(key, n) {
 		if st, done := l.label.Try(key, l.clock.now(), n); done {
-			return Decision{st.Wait == 0, l.name, l.limit.n.Capacity, st.Remaining, st.Wait.Duration(), st.Rest.Duration()}, nil
+			return l.decision(st), nil
 		}
 	}
 	return decide(ctx, taking, l.Check(key, n))
+}
+
+func (l *Limiter) decision(st table.Standing) Decision {
+	return Decision{st.Wait == 0, l.name, l.limit.n.Capacity, st.Remaining, st.Wait.Duration(), st.Rest.Duration()}
 }
 
 // isPlain reports whether the memory store may decide a request without an Op.

@@ -132,7 +132,7 @@ func (s *memoryStep) take(op *Op, admitted bool) {
 	}
 	op.Receipt = Receipt{
 		ID: receipt.ID, Amount: receipt.Amount, At: int64(receipt.At), Until: int64(receipt.Until),
-		Rem: receipt.Rem, Refunded: int64(receipt.Refunded), Resets: receipt.Resets, Overflow: s.overflow,
+		Rem: receipt.Rem, Refunded: int64(receipt.Refunded), Epoch: receipt.Epoch, Overflow: s.overflow,
 	}
 	op.report(&s.State, s.now, s.grant)
 }
@@ -152,7 +152,7 @@ func (s *memoryStep) adjust(op *Op) (ok bool) {
 	l, r := &op.label.Limit, &op.Receipt
 	receipt := algo.Receipt{
 		ID: r.ID, Amount: r.Amount, At: algo.Micros(r.At), Until: algo.Micros(r.Until),
-		Rem: r.Rem, Refunded: algo.Micros(r.Refunded), Resets: r.Resets,
+		Rem: r.Rem, Refunded: algo.Micros(r.Refunded), Epoch: r.Epoch,
 	}
 	switch op.Verb {
 	case Pause:

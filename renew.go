@@ -2,6 +2,7 @@ package weir
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -11,18 +12,33 @@ import (
 // renewEvery lets a slot, which lasts 30 s, survive one failed renewal.
 const renewEvery = 10 * time.Second
 
+func newSlotID() int64 { return int64(1 + rand.Uint64()>>12) }
+
 // A renewer keeps the concurrency slots of live requests from expiring. It has
 // one timer for all, which runs only while some slot is held.
 type renewer struct {
-	mu      sync.Mutex
-	batches []*Batch
-	timer   *time.Timer
+	mu    sync.Mutex
+	held  []*renewal
+	timer *time.Timer
+	_     [88]byte // keeps renewers off each other's cache lines
 }
 
-// renewal is a batch's place in a renewer.
+// renewal is a holder's place in a renewer.
 type renewal struct {
 	renewer *renewer
 	index   int
+	holder  slotHolder
+}
+
+type slotHolder interface {
+	// appendRenewals appends the Take of each slot held.
+	appendRenewals([]storeOp) []storeOp
+}
+
+// A storeOp is an op with the engine that is to apply it.
+type storeOp struct {
+	engine *engine
+	op     Op
 }
 
 // KeepAlive renews the batch's concurrency slots until it is settled, cancelled or reset.
@@ -31,67 +47,69 @@ func (b *Batch) KeepAlive() {
 		return
 	}
 	for i := range b.entries {
-		if l := b.entries[i].Limiter; l.limit.n.Kind == algo.Concurrent {
-			l.engine.renewer.add(b)
+		if e := &b.entries[i]; e.Limiter.limit.n.Kind == algo.Concurrent {
+			b.renewal.start(e.Limiter.engine, b.ops[e.op].Receipt.ID, b)
 			return
 		}
 	}
 }
 
-func (r *renewer) add(b *Batch) {
+func (b *Batch) appendRenewals(renewals []storeOp) []storeOp {
+	for i := range b.entries {
+		if e := &b.entries[i]; e.Limiter.limit.n.Kind == algo.Concurrent {
+			renewals = append(renewals, storeOp{e.Limiter.engine, b.ops[e.op]})
+		}
+	}
+	return renewals
+}
+
+func (n *renewal) start(e *engine, slotID int64, holder slotHolder) {
+	r := &e.renewers[uint64(slotID)%uint64(len(e.renewers))]
 	r.mu.Lock()
-	b.renewal = renewal{r, len(r.batches)}
-	r.batches = append(r.batches, b)
+	n.renewer, n.index, n.holder = r, len(r.held), holder
+	r.held = append(r.held, n)
 	if r.timer == nil {
 		r.timer = time.AfterFunc(renewEvery, r.renew)
 	}
 	r.mu.Unlock()
 }
 
-func (b *Batch) stopRenewal() {
-	r := b.renewal.renewer
+func (n *renewal) stop() {
+	r := n.renewer
 	if r == nil {
 		return
 	}
 	r.mu.Lock()
-	last := len(r.batches) - 1
-	moved := r.batches[last]
-	moved.renewal.index = b.renewal.index
-	r.batches[moved.renewal.index], r.batches[last] = moved, nil
-	r.batches, b.renewal.renewer = r.batches[:last], nil
+	last := len(r.held) - 1
+	moved := r.held[last]
+	moved.index = n.index
+	r.held[moved.index], r.held[last] = moved, nil
+	r.held, n.renewer = r.held[:last], nil
 	r.mu.Unlock()
 }
 
 func (r *renewer) renew() {
-	type slot struct {
-		engine *engine
-		op     [1]Op
-	}
-	var slots []slot
+	var renewals []storeOp
 	r.mu.Lock()
-	for _, b := range r.batches {
-		for i := range b.entries {
-			if e := &b.entries[i]; e.Limiter.limit.n.Kind == algo.Concurrent {
-				slots = append(slots, slot{e.Limiter.engine, [1]Op{b.ops[e.op]}})
-			}
-		}
+	for _, n := range r.held {
+		renewals = n.holder.appendRenewals(renewals)
 	}
-	if len(slots) == 0 {
+	if len(renewals) == 0 {
 		r.timer = nil
 	} else {
 		r.timer.Reset(renewEvery)
 	}
 	r.mu.Unlock()
 
-	// A few at a time, so that a remote store can batch them.
-	const workers = 32
+	// Several at a time, so that a remote store can batch them.
+	const workers = 16
 	var wg sync.WaitGroup
-	for first := range min(workers, len(slots)) {
+	for first := range min(workers, len(renewals)) {
 		wg.Go(func() {
-			for i := first; i < len(slots); i += workers {
-				s := &slots[i]
-				s.op[0].Verb = Renew
-				_ = s.engine.apply(context.Background(), s.op[:]) // the next round tries again
+			for i := first; i < len(renewals); i += workers {
+				ops := []Op{renewals[i].op}
+				ops[0].Verb = Renew
+				_ = renewals[i].engine.apply(context.Background(), ops) // the next round tries again
 			}
 		})
 	}

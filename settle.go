@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/weir/weir/internal/algo"
 )
 
 // SetCost sets the true cost of the i-th check, for Settle. It does not apply to a concurrency limit.
@@ -17,13 +19,13 @@ func (b *Batch) Settle(ctx context.Context) error {
 		return nil
 	}
 	for i := range b.entries {
-		if e := &b.entries[i]; e.trueCost != e.Cost && (e.trueCost < 0 || e.trueCost > MaxCost) {
+		if e := &b.entries[i]; e.trueCost != e.Cost && e.Limiter.limit.n.Kind != algo.Concurrent && (e.trueCost < 0 || e.trueCost > MaxCost) {
 			return fmt.Errorf("%w true cost of %d for %q: it must be from 0 to %d", ErrInvalid, e.trueCost, e.Limiter.name, MaxCost)
 		}
 	}
 	b.open = false
-	b.stopRenewal()
-	return b.adjust(ctx, &b.spare, func(e *entry, op *Op) (Verb, int64) {
+	b.renewal.stop()
+	return b.adjust(ctx, func(e *entry, op *Op) (Verb, int64) {
 		switch charged := op.Receipt.Amount; {
 		case op.Receipt.ID != 0:
 			return Refund, charged
@@ -38,17 +40,17 @@ func (b *Batch) Settle(ctx context.Context) error {
 }
 
 // adjust applies to each op of the batch the verb that choose gives, unless its amount is 0.
-// Neighbours on one store go in one call. It builds the ops in spare.
-func (b *Batch) adjust(ctx context.Context, spare *[]Op, choose func(*entry, *Op) (Verb, int64)) error {
+// Neighbours on one store go in one call.
+func (b *Batch) adjust(ctx context.Context, choose func(*entry, *Op) (Verb, int64)) error {
 	var (
-		ops    = (*spare)[:0]
+		ops    = b.spare[:0]
 		engine *engine
 		err    error
 	)
 	flush := func() {
 		if len(ops) > 0 {
 			err = errors.Join(err, engine.adjust(ctx, ops))
-			*spare, ops = ops, ops[:0]
+			b.spare, ops = ops, ops[:0]
 		}
 	}
 	for i := range b.entries {
@@ -87,7 +89,7 @@ func (b *Batch) Cancel(ctx context.Context) error {
 		return nil
 	}
 	b.open = false
-	b.stopRenewal()
+	b.renewal.stop()
 	var err error
 	for i := range b.entries {
 		if e := &b.entries[i]; e.op >= 0 {

@@ -49,7 +49,7 @@ type Op struct {
 	Strict   bool // Take: if the store has no room for the key, fail with ErrStoreFull
 
 	Name, Key string
-	Limit     Limit
+	Limit     Limit // with a Receipt, the limit of its Take
 
 	Amount  int64
 	Most    int64         // Take: the most to grant, if above Amount
@@ -91,6 +91,6 @@ type Receipt struct {
 	Until    int64 // when the charge leaves the state by itself
 	Rem      int64 // a bucket's Until is early by this many parts of a microsecond, in Count parts
 	Refunded int64 // the bucket's running total of refunded time, as of At
-	Resets   int64 // how often the key had been reset, as of At
+	Epoch    int64 // the key's count of resets and changes of limit, as of At
 	Overflow bool  // charged to the shared budget of a full memory store
 }

@@ -57,9 +57,6 @@ func (b Bucket) Try(l *Limit, now Micros, n int64) (next Bucket, remaining int64
 
 // convert restates the use under another limit, rounding up by less than one part.
 func (b Bucket) convert(from, to *Limit, now Micros) Bucket {
-	if sameRate(from, to) {
-		return b
-	}
 	units, parts := b.level(from, now).over(int64(from.Period))
 	if units >= MaxUse {
 		units, parts = MaxUse, 0
@@ -68,7 +65,19 @@ func (b Bucket) convert(from, to *Limit, now Micros) Bucket {
 	return bucketAt(to, now, product(units, to.Period).plus(widen(parts)))
 }
 
-func sameRate(a, b *Limit) bool { return a.Count == b.Count && a.Period == b.Period }
+// drain returns how long a bucket has to stay under the limit from before a request
+// under the smaller limit to finds at most target units ahead of it within maxWait.
+func (b Bucket) drain(from, to *Limit, now Micros, target int64, maxWait Micros) Micros {
+	level, meanwhile := product(target, to.Period), product(maxWait, to.Count)
+	if to.Kind == LeakyBucket {
+		level = level.min(meanwhile)
+	} else {
+		level = level.plus(meanwhile).min(product(to.Capacity, to.Period))
+	}
+	units, parts := level.over(int64(to.Period))
+	parts, _ = product(parts, from.Period).over(int64(to.Period))
+	return Micros(b.level(from, now).minus(product(units, from.Period).plus(widen(parts))).overUp(from.Count))
+}
 
 // refundable returns how much of a charge made under the limit then is surely
 // still in the bucket: the lowest level since, up to the charge itself. The
@@ -78,7 +87,7 @@ func (b Bucket) refundable(l, then *Limit, now Micros, r *Receipt, refunded Micr
 	charge := product(r.Amount, l.Period)
 	// Even if the charge drained before all else, this much is left.
 	left := charge.minus(product(elapsed, l.Count))
-	if !sameRate(l, then) {
+	if !drainAlike(l, then) {
 		drained := product(elapsed, then.Count).overUp(int64(then.Period))
 		return left.min(charge.minus(product(drained, l.Period)))
 	}

@@ -103,8 +103,8 @@ func (g *Ledger) postpone(expires Micros) Micros {
 	return last.Expires
 }
 
-// remove takes up to n units off a charge's entry, and returns how many it took.
-func (g *Ledger) remove(r *Receipt, n int64) int64 {
+// Remove takes up to n units off a charge's entry, and returns how many it took.
+func (g *Ledger) Remove(r *Receipt, n int64) int64 {
 	live := g.entries[g.head:]
 	i, _ := slices.BinarySearchFunc(live, r.Until, func(e Entry, t Micros) int { return cmp.Compare(e.Expires, t) })
 	// A slot may have been renewed since; a log entry never moves.

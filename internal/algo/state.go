@@ -11,13 +11,18 @@ type State struct {
 	Marks  Marks
 }
 
-// Marks is what few keys need: it exists only after a pause, a reset or a bucket's refund.
+// Marks is what few keys need: it exists only after a pause, a reset, a change of limit or a bucket's refund.
 // While it exists it outlives the key's states, so that it covers every live receipt.
 type Marks struct {
 	Paused   Micros // the end of a pause
 	Refunded Micros // a running total of the refill time that refunds have saved
-	Resets   int64
+	// Epoch rises by 1 when the state is restated under another limit, and by 2 at a reset.
+	// A receipt is good for one restating: after more, nobody knows how fast its charge drained.
+	Epoch int64
 }
+
+// AfterReset returns the marks of a key that has been reset.
+func (m Marks) AfterReset() Marks { return Marks{Epoch: m.Epoch + 2} }
 
 // Ask is a request for between Amount and Most units.
 type Ask struct {
@@ -39,7 +44,7 @@ type Receipt struct {
 	At, Until  Micros
 	Rem        int64
 	Refunded   Micros
-	Resets     int64
+	Epoch      int64
 }
 
 // Until returns when the state equals a fresh key's.
@@ -76,16 +81,29 @@ func (s *State) Adopt(l *Limit, now Micros) bool {
 		s.Under = l
 		return false
 	}
-	switch l.Kind.Shape() {
-	case BucketShape:
-		if l.Capacity < was.Capacity && s.Bucket.used(was, now) > l.Capacity {
-			return false
-		}
-		s.Bucket = s.Bucket.convert(was, l, now)
-	case WindowShape:
-		s.Window.convert(was, l, now)
+	shape := l.Kind.Shape()
+	if shape == BucketShape && l.Capacity < was.Capacity && s.Bucket.used(was, now) > l.Capacity {
+		return false
 	}
-	s.Under = l
+	if s.Under = l; !drainAlike(was, l) {
+		s.Marks.Epoch++
+		if shape == BucketShape {
+			s.Bucket = s.Bucket.convert(was, l, now)
+		} else {
+			s.Window.convert(was, l, now)
+		}
+	}
+	return true
+}
+
+// drainAlike reports whether a state means the same under two limits of its shape.
+func drainAlike(a, b *Limit) bool {
+	switch a.Kind.Shape() {
+	case BucketShape:
+		return a.Count == b.Count && a.Period == b.Period
+	case WindowShape:
+		return a.Kind == b.Kind && a.Period == b.Period && a.Zone == b.Zone && a.FirstDay == b.FirstDay
+	}
 	return true
 }
 
@@ -120,17 +138,16 @@ func (s *State) Judge(l *Limit, now Micros, ask Ask) Grant {
 	var refused, delay Micros
 	pause := max(s.Marks.Paused-now, 0)
 	switch shape := l.Kind.Shape(); {
+	case s.Under != l:
+		return Grant{Wait: max(s.Bucket.drain(s.Under, l, now, target, ask.MaxWait), pause-ask.MaxWait)}
 	case shape == BucketShape:
 		// Turns that are handed out during a pause count from its end.
-		fits := s.Bucket.wait(s.Under, now+pause, target)
+		fits := s.Bucket.wait(l, now+pause, target)
 		if delay = pause + fits; l.Kind == LeakyBucket {
 			delay = max(s.Bucket.Until-now, pause)
 			if fits > 0 {
 				refused = pause + fits
 			}
-		}
-		if s.Under != l {
-			refused = delay
 		}
 	case s.Used(now) <= target:
 		refused = pause
@@ -153,7 +170,7 @@ func (s *State) Judge(l *Limit, now Micros, ask Ask) Grant {
 // bucket counts from the end of the pause. If cramped, a log takes no more memory.
 func (s *State) Charge(now Micros, n, id int64, delayed, cramped bool) Receipt {
 	l := s.Under
-	r := Receipt{ID: id, Amount: n, At: now, Refunded: s.Marks.Refunded, Resets: s.Marks.Resets}
+	r := Receipt{ID: id, Amount: n, At: now, Refunded: s.Marks.Refunded, Epoch: s.Marks.Epoch}
 	switch l.Kind.Shape() {
 	case BucketShape:
 		if delayed {
@@ -176,7 +193,7 @@ func (s *State) Charge(now Micros, n, id int64, delayed, cramped bool) Receipt {
 // Refund returns up to n units of a charge made under the limit then, and
 // reports whether any of that charge was still in the state.
 func (s *State) Refund(then *Limit, now Micros, r *Receipt, n int64) bool {
-	if !s.holds(now, r) {
+	if !s.holds(then, now, r) {
 		return false
 	}
 	l, n := s.Under, min(n, r.Amount)
@@ -193,14 +210,14 @@ func (s *State) Refund(then *Limit, now Micros, r *Receipt, n int64) bool {
 	case WindowShape:
 		return s.Window.refund(l, r.At, n)
 	default:
-		return s.Ledger.remove(r, n) > 0
+		return s.Ledger.Remove(r, n) > 0
 	}
 }
 
 // Withdraw takes back a bucket's charge whose turn has not been used, if no later turn was given out.
 func (s *State) Withdraw(then *Limit, now Micros, r *Receipt) bool {
 	l := s.Under
-	if l.Kind.Shape() != BucketShape || !s.holds(now, r) || !sameRate(l, then) {
+	if l.Kind.Shape() != BucketShape || !s.holds(then, now, r) || !drainAlike(l, then) {
 		return false
 	}
 	level := s.Bucket.level(l, now)
@@ -213,10 +230,10 @@ func (s *State) Withdraw(then *Limit, now Micros, r *Receipt) bool {
 
 // Renew makes a concurrency slot last another lifetime of the limit then, if it is still held.
 func (s *State) Renew(then *Limit, now Micros, r *Receipt) bool {
-	if r.ID == 0 || !s.holds(now, r) {
+	if r.ID == 0 || !s.holds(then, now, r) {
 		return false
 	}
-	n := s.Ledger.remove(r, MaxUse)
+	n := s.Ledger.Remove(r, MaxUse)
 	if n > 0 {
 		s.Ledger.Add(Entry{max(now+then.Period, r.Until), n, r.ID})
 	}
@@ -224,9 +241,10 @@ func (s *State) Renew(then *Limit, now Micros, r *Receipt) bool {
 }
 
 // holds reports whether a charge may still be in the state. A slot's own entry settles that.
-func (s *State) holds(now Micros, r *Receipt) bool {
+func (s *State) holds(then *Limit, now Micros, r *Receipt) bool {
 	if until := s.Until(); until <= now || until >= Horizon {
 		return false
 	}
-	return r.ID != 0 || r.Until > now && r.Resets == s.Marks.Resets
+	since := s.Marks.Epoch - r.Epoch
+	return r.ID != 0 || r.Until > now && (since == 0 || since == 1 && !drainAlike(then, s.Under))
 }

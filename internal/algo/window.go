@@ -72,9 +72,6 @@ func (w *Window) Rest(l *Limit) Micros {
 
 // convert carries the count into the new limit's window that holds the last charge.
 func (w *Window) convert(from, to *Limit, now Micros) {
-	if from.Kind == to.Kind && from.Period == to.Period && from.Zone == to.Zone && from.FirstDay == to.FirstDay {
-		return
-	}
 	count := min(max(w.Count, w.used(from, now)), MaxUse)
 	*w = Window{to.until(w.Last), Tally{Last: w.Last, Count: count}}
 }

@@ -20,11 +20,51 @@ func (l *Label) Try(key string, now algo.Micros, n int64) (_ Standing, done bool
 	return st, done
 }
 
+// TrySlots is Try for a concurrency limit. It sets until to when the slots, known by id, expire.
+func (l *Label) TrySlots(p Place, now algo.Micros, n, id int64) (st Standing, until algo.Micros, done bool) {
+	l.Tend(now)
+	p.mu.Lock()
+	if now = p.Advance(now); !p.isMarked() {
+		st, done = p.tryLedger(l, now, n, id)
+	}
+	p.mu.Unlock()
+	return st, now + l.Limit.Period, done
+}
+
+// Release frees the slots that TrySlots took, if they are still held.
+func (p Place) Release(r *algo.Receipt) {
+	p.mu.Lock()
+	if s := p.ledgers.find(p.print); s != nil {
+		s.rest.Remove(r, r.Amount)
+		s.until = s.rest.Until()
+	}
+	p.mu.Unlock()
+}
+
+func (p Place) isMarked() bool { return p.marked && p.marks.find(p.print) != nil }
+
+func (p Place) tryLedger(l *Label, now algo.Micros, n, id int64) (st Standing, done bool) {
+	s := p.ledgers.find(p.print)
+	if s == nil && p.roomy() {
+		s = claim(p.Shard, &p.ledgers, p.print, l)
+	}
+	if s == nil || !s.tag.is(l) {
+		return st, false
+	}
+	if growth := int64(s.rest.Growth()) * entrySize; growth > 0 && (!p.roomy() || p.table.isLarge(s.tag.spare()+growth)) {
+		return st, false
+	}
+	st.Remaining, st.Wait = s.rest.Try(&l.Limit, now, n, id)
+	p.restate(s, l)
+	st.Rest = s.until - now
+	return st, true
+}
+
 // undo is a bucket's or window's slot as it was before a charge.
 type undo = slot[algo.Tally]
 
 func (p Place) try(l *Label, now algo.Micros, n int64, was *undo) (st Standing, done bool) {
-	if p.marked && p.marks.find(p.print) != nil {
+	if p.isMarked() {
 		return st, false
 	}
 	switch l.Limit.Kind {
@@ -61,16 +101,10 @@ func (p Place) try(l *Label, now algo.Micros, n int64, was *undo) (st Standing, 
 		}
 		st.Rest = w.Rest(&l.Limit) - now
 	case algo.SlidingLog:
-		s := p.ledgers.find(p.print)
-		if was != nil || s == nil || !s.tag.is(l) {
+		if was != nil {
 			return st, false
 		}
-		if growth := int64(s.rest.Growth()) * entrySize; growth > 0 && (!p.roomy() || p.table.isLarge(s.tag.spare()+growth)) {
-			return st, false
-		}
-		st.Remaining, st.Wait = s.rest.Try(&l.Limit, now, n, 0)
-		p.restate(s, l)
-		st.Rest = s.until - now
+		return p.tryLedger(l, now, n, 0)
 	default:
 		return st, false
 	}

@@ -194,7 +194,7 @@ func (c *Cell) Reset() {
 		s.rest = algo.Ledger{}
 		c.restate(s, c.table.labelOf(s.tag))
 	}
-	c.State = algo.State{Marks: algo.Marks{Resets: c.Marks.Resets + 1}}
+	c.State = algo.State{Marks: c.Marks.AfterReset()}
 	c.SaveMarks()
 }
 
