@@ -34,7 +34,8 @@ const (
 	Withdraw
 	// Renew restarts the lifetime of the concurrency slot in Receipt, if it is still held.
 	Renew
-	// Pause refuses the key for Op.Pause. It never shortens a pause.
+	// Pause refuses the key for Op.Pause; a bucket's Take may wait that out within
+	// its MaxWait. It never shortens a pause.
 	Pause
 	// Reset forgets the key's use under every algorithm, and any pause.
 	Reset

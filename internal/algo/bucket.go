@@ -91,10 +91,14 @@ func (b Bucket) refundable(l, then *Limit, now Micros, r *Receipt, refunded Micr
 		drained := product(elapsed, then.Count).overUp(int64(then.Period))
 		return left.min(charge.minus(product(drained, l.Period)))
 	}
+	return left.max(r.lowest(l, now, refunded).min(charge))
+}
+
+// lowest returns the least that can be left of the level that a charge made, which
+// falls only by time and by refunds. refunded is the bucket's running total of those.
+func (r *Receipt) lowest(l *Limit, now, refunded Micros) wide {
 	if refunded < r.Refunded || refunded >= Horizon {
-		return left
+		return wide{}
 	}
-	// The level that the charge left behind falls only by time and by refunds.
-	lowest := Bucket{r.Until - (refunded - r.Refunded), r.Rem}.level(l, now)
-	return left.max(lowest.min(charge))
+	return Bucket{r.Until - (refunded - r.Refunded), r.Rem}.level(l, now)
 }

@@ -221,7 +221,7 @@ func (s *State) Withdraw(then *Limit, now Micros, r *Receipt) bool {
 		return false
 	}
 	level := s.Bucket.level(l, now)
-	if behind := level.minus(Bucket{r.Until, r.Rem}.level(l, now)); !behind.isZero() {
+	if behind := level.minus(r.lowest(l, now, s.Marks.Refunded)); !behind.isZero() {
 		return false
 	}
 	s.Bucket = bucketAt(l, now, level.minus(product(r.Amount, l.Period)))
