@@ -12,8 +12,9 @@ import (
 // commandLine is the command tree. Each command has a file of its own and a
 // method Run() error. Every flag gets a WEIR_* variable from its name.
 type commandLine struct {
-	Serve serveCommand `cmd:"" help:"Run the proxy and the decision API."`
-	Check checkCommand `cmd:"" help:"Validate a policy and say what each rule admits."`
+	Serve  serveCommand  `cmd:"" help:"Run the proxy and the decision API."`
+	Check  checkCommand  `cmd:"" help:"Validate a policy and say what each rule admits."`
+	Replay replayCommand `cmd:"" help:"Show what a policy would have done to the traffic in access logs."`
 
 	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
 }

@@ -1,0 +1,187 @@
+package replay
+
+import (
+	"bytes"
+	"errors"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+const combinedTimeLayout = "02/Jan/2006:15:04:05 -0700"
+
+var (
+	errFormat       = errors.New("it is not in Common, Combined or JSON Lines format")
+	errCombinedTime = errors.New("its time is not like [17/May/2015:10:05:03 +0000]")
+	errNoStatus     = errors.New("its request line is not followed by a status")
+)
+
+// A combinedParser reads the Common and Combined log formats:
+//
+//	address ident user [time] "request line" status size "referer" "user agent"
+type combinedParser struct {
+	attributes []*policy.Attribute
+	// The last time parsed in full, and the start of its minute: most lines differ only in the second.
+	stamp  [len(combinedTimeLayout)]byte
+	minute int64
+}
+
+// combinedFields are the parts of a line, still escaped.
+type combinedFields struct {
+	address, user, stamp, request []byte
+	tail                          []byte // from the status on
+}
+
+func (p *combinedParser) parse(line, packed []byte) (int64, []byte, error) {
+	f, err := splitCombined(line)
+	if err != nil {
+		return 0, packed, err
+	}
+	micros, err := p.parseTime(f.stamp)
+	if err != nil {
+		return 0, packed, err
+	}
+	method, host, target := splitRequest(unescape(f.request))
+	for _, a := range p.attributes {
+		var value []byte
+		switch {
+		case a.Kind == policy.KindIP:
+			value = f.address
+		case a.Kind == policy.KindMethod:
+			value = method
+		case a.Kind == policy.KindHost:
+			value = host
+		case a.Kind == policy.KindPath:
+			value, _, _ = cutByte(target, '?')
+		case a.Kind == policy.KindQuery:
+			_, query, _ := cutByte(target, '?')
+			parameters, _ := url.ParseQuery(string(query)) // the well-formed pairs still count
+			for _, text := range parameters[a.Field] {
+				packed = appendValue(packed, a, []byte(text))
+			}
+		case a.Name == "user" && string(f.user) != `""`: // Apache's spelling of an empty name
+			value = unescape(f.user)
+		case a.Name == "header.referer":
+			value = quotedField(f.tail, 0)
+		case a.Name == "header.user-agent":
+			value = quotedField(f.tail, 1)
+		}
+		if len(value) > 0 && string(value) != "-" {
+			packed = appendValue(packed, a, value)
+		}
+	}
+	return micros, packed, nil
+}
+
+func splitCombined(line []byte) (f combinedFields, err error) {
+	// A user's name may hold spaces and brackets but no bare quote, so the time is found from its end.
+	stampEnd := bytes.Index(line, []byte(`] "`))
+	stampStart := bytes.LastIndexByte(line[:max(stampEnd, 0)], '[')
+	if stampStart < 1 {
+		return f, errFormat
+	}
+	f.stamp = line[stampStart+1 : stampEnd]
+	var rest []byte
+	var ok bool
+	f.address, rest, _ = cutByte(line[:stampStart-1], ' ')
+	if _, f.user, ok = cutByte(rest, ' '); !ok {
+		return f, errFormat
+	}
+	f.request, f.tail = cutQuoted(line[stampEnd+3:])
+	if len(f.tail) < 2 || f.tail[0] != ' ' || !isDigit(f.tail[1]) && f.tail[1] != '-' {
+		return f, errNoStatus
+	}
+	return f, nil
+}
+
+func (p *combinedParser) parseTime(stamp []byte) (int64, error) {
+	const at = len("02/Jan/2006:15:04:")
+	if len(stamp) == len(p.stamp) && p.minute != 0 &&
+		string(stamp[:at]) == string(p.stamp[:at]) && string(stamp[at+2:]) == string(p.stamp[at+2:]) &&
+		isDigit(stamp[at]) && stamp[at] < '6' && isDigit(stamp[at+1]) {
+		return p.minute + (int64(stamp[at]-'0')*10+int64(stamp[at+1]-'0'))*1e6, nil
+	}
+	t, err := time.Parse(combinedTimeLayout, string(stamp))
+	if err != nil {
+		return 0, errCombinedTime
+	}
+	if len(stamp) == len(p.stamp) && stamp[at-1] == ':' {
+		copy(p.stamp[:], stamp)
+		p.minute = t.Truncate(time.Minute).UnixMicro()
+	}
+	return t.UnixMicro(), nil
+}
+
+// splitRequest reads a request line. One that is not HTTP, such as "-", has none of the parts.
+func splitRequest(request []byte) (method, host, target []byte) {
+	method, target, ok := cutByte(request, ' ')
+	if !ok {
+		return nil, nil, nil
+	}
+	if i := bytes.LastIndexByte(target, ' '); i >= 0 && bytes.HasPrefix(target[i:], []byte(" HTTP/")) {
+		target = target[:i]
+	}
+	if len(target) > 0 && target[0] != '/' {
+		if u, err := url.ParseRequestURI(string(target)); err == nil && u.Host != "" {
+			return method, []byte(u.Host), []byte(u.RequestURI())
+		}
+	}
+	return method, nil, target
+}
+
+// quotedField returns the text of the quoted field with the given index, or nil.
+func quotedField(text []byte, index int) (field []byte) {
+	for range index + 1 {
+		_, text, _ = cutByte(text, '"')
+		field, text = cutQuoted(text)
+	}
+	return unescape(field)
+}
+
+// cutQuoted cuts text at the first quote that is not escaped. With none, both parts are nil.
+func cutQuoted(text []byte) (field, rest []byte) {
+	for from := 0; ; {
+		i := bytes.IndexByte(text[from:], '"')
+		if i < 0 {
+			return nil, nil
+		}
+		end := from + i
+		backslashes := 0
+		for backslashes < end && text[end-backslashes-1] == '\\' {
+			backslashes++
+		}
+		if backslashes%2 == 0 {
+			return text[:end], text[end+1:]
+		}
+		from = end + 1
+	}
+}
+
+// unescape undoes the C-style escapes that Apache and nginx write, such as \" and \x22.
+func unescape(field []byte) []byte {
+	if bytes.IndexByte(field, '\\') < 0 {
+		return field
+	}
+	plain := make([]byte, 0, len(field))
+	for text := string(field); text != ""; {
+		b, rest := text[0], text[1:]
+		if b == '\\' {
+			if r, multibyte, tail, err := strconv.UnquoteChar(text, '"'); err == nil && !multibyte {
+				b, rest = byte(r), tail
+			}
+		}
+		plain, text = append(plain, b), rest
+	}
+	return plain
+}
+
+func cutByte(text []byte, separator byte) (before, after []byte, found bool) {
+	if i := bytes.IndexByte(text, separator); i >= 0 {
+		return text[:i], text[i+1:], true
+	}
+	return text, nil, false
+}
+
+func isDigit(b byte) bool { return '0' <= b && b <= '9' }

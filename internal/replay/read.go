@@ -1,0 +1,98 @@
+package replay
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/weir/weir/policy"
+)
+
+const (
+	maxLineBytes = 256 << 10
+	runLength    = 1024 // lines
+)
+
+var errLongLine = fmt.Errorf("it is longer than %d KiB", maxLineBytes>>10)
+
+// A reader parses one log ahead of the judge and hands it over in sorted runs.
+type reader struct {
+	runs chan []record // never empty ones; closed at the end of the log
+
+	// These may be read once runs is closed.
+	unreadable Skipped
+	err        error
+}
+
+func startReader(ctx context.Context, log Log, attributes []*policy.Attribute) *reader {
+	r := &reader{runs: make(chan []record, 4)}
+	go func() {
+		defer close(r.runs)
+		r.err = r.read(ctx, log, newParser(attributes))
+	}()
+	return r
+}
+
+func (r *reader) read(ctx context.Context, log Log, p *parser) error {
+	text := transform.NewReader(bufio.NewReaderSize(log.Reader, 64<<10), unicode.BOMOverride(transform.Nop))
+	lines := bufio.NewReaderSize(text, maxLineBytes)
+	var run []record
+	weight, readable := 0, false
+	for number, more := int64(1), true; more; number++ {
+		line, err := readLine(lines)
+		more = !errors.Is(err, io.EOF)
+		switch {
+		case errors.Is(err, errLongLine):
+			r.unreadable.add(log.Name, number, err)
+		case err != nil && more:
+			return fmt.Errorf("%s, line %d: %w", log.Name, number, err)
+		case len(line) > 0:
+			rec, err := p.parse(line)
+			if err != nil {
+				r.unreadable.add(log.Name, number, err)
+				break
+			}
+			if run == nil {
+				run = make([]record, 0, runLength)
+			}
+			rec.line = number
+			run, weight, readable = append(run, rec), weight+rec.weight(), true
+		}
+		if weight >= runLength || !more && weight > 0 {
+			slices.SortFunc(run, compareRecords)
+			select {
+			case r.runs <- run:
+				run, weight = nil, 0
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	if !readable && r.unreadable.Count > 0 {
+		return fmt.Errorf("no readable line in %v", r.unreadable.First[0])
+	}
+	return nil
+}
+
+// readLine returns the next line, trimmed. The last one comes with io.EOF.
+func readLine(lines *bufio.Reader) ([]byte, error) {
+	line, err := lines.ReadSlice('\n')
+	if !errors.Is(err, bufio.ErrBufferFull) {
+		// Logs joined with cat have a byte order mark at the start of each.
+		return bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))), err
+	}
+	for errors.Is(err, bufio.ErrBufferFull) {
+		_, err = lines.ReadSlice('\n')
+	}
+	if err == nil || errors.Is(err, io.EOF) {
+		err = errLongLine
+	}
+	return nil, err
+}
