@@ -37,30 +37,30 @@ func (l *Limiter) Check(key string, cost int64) Check {
 }
 
 // AllowAll charges every check or none. Checks of the same count add up.
-func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
-	if d, done := allowPlain(checks); done {
-		return d, nil
+func AllowAll(ctx context.Context, checks ...Check) (d Decision, err error) {
+	if !tryAll(&d, checks) {
+		return decide(ctx, taking, checks...)
 	}
-	return decide(ctx, taking, checks...)
+	return
 }
 
-// allowPlain decides a few plain checks on memory stores without a Batch.
-func allowPlain(checks []Check) (_ Decision, done bool) {
+// tryAll decides a few plain checks on memory stores without a Batch.
+func tryAll(d *Decision, checks []Check) (done bool) {
 	if len(checks) == 0 || len(checks) > table.MaxTries {
-		return Decision{}, false
+		return false
 	}
 	var requests [table.MaxTries]table.Request
 	for i := range checks {
 		c := &checks[i]
 		l := c.Limiter
 		if l == nil || !l.isPlain(c.Key, c.Cost) || c.Reserve != 0 || c.BlockFor != 0 || c.Advisory || l.clock != checks[0].Limiter.clock {
-			return Decision{}, false
+			return false
 		}
 		r := &requests[i]
 		r.Label, r.Place, r.Cost = l.label, l.label.Place(c.Key), c.Cost
 	}
 	if !table.TryAll(requests[:len(checks)], checks[0].Limiter.clock.now()) {
-		return Decision{}, false
+		return false
 	}
 	tightest := 0
 	for i := 1; i < len(checks); i++ {
@@ -68,7 +68,8 @@ func allowPlain(checks []Check) (_ Decision, done bool) {
 			tightest = i
 		}
 	}
-	return checks[tightest].Limiter.decision(requests[tightest].Standing), true
+	checks[tightest].Limiter.describe(d, requests[tightest].Standing)
+	return true
 }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}

@@ -46,14 +46,17 @@ func (l *Limiter) reserveSlots(key string, n int64) *Hold {
 	case !done:
 		return nil
 	case st.Wait > 0:
-		return &Hold{Decision: l.decision(st)}
+		h := new(Hold)
+		l.describe(&h.Decision, st)
+		return h
 	}
 	both := new(struct {
 		Hold
 		held memorySlots
 	})
 	s := &both.held
-	both.Decision, both.slots = l.decision(st), s
+	l.describe(&both.Decision, st)
+	both.slots = s
 	s.limiter, s.key, s.place = l, key, place
 	s.receipt.ID, s.receipt.Amount, s.receipt.Until = id, n, until
 	s.renewal.start(l.engine, id, s)

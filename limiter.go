@@ -112,22 +112,35 @@ const unlimited = math.MaxInt64
 
 // Allow spends one unit for key, if it may go ahead right now. A refusal is not
 // an error, and spends nothing, so early retries cannot lock a caller out.
-func (l *Limiter) Allow(ctx context.Context, key string) (Decision, error) {
-	return l.AllowN(ctx, key, 1)
+func (l *Limiter) Allow(ctx context.Context, key string) (d Decision, err error) {
+	if !l.try(&d, key, 1) {
+		return decide(ctx, taking, l.Check(key, 1))
+	}
+	return
 }
 
 // AllowN is Allow for n units, all or none. If n could never pass, the error is [ErrCostTooHigh].
-func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (Decision, error) {
-	if l.isPlain(key, n) {
-		if st, done := l.label.Try(key, l.clock.now(), n); done {
-			return l.decision(st), nil
-		}
+func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (d Decision, err error) {
+	if !l.try(&d, key, n) {
+		return decide(ctx, taking, l.Check(key, n))
 	}
-	return decide(ctx, taking, l.Check(key, n))
+	return
 }
 
-func (l *Limiter) decision(st table.Standing) Decision {
-	return Decision{st.Wait == 0, l.name, l.limit.n.Capacity, st.Remaining, st.Wait.Duration(), st.Rest.Duration()}
+// try decides a request that needs no Batch, and reports whether it did. It fills d
+// in place: each copy of a Decision would add a tenth to the time.
+func (l *Limiter) try(d *Decision, key string, n int64) bool {
+	if !l.isPlain(key, n) {
+		return false
+	}
+	st, done := l.label.Try(key, l.clock.now(), n)
+	l.describe(d, st)
+	return done
+}
+
+func (l *Limiter) describe(d *Decision, st table.Standing) {
+	d.Allowed, d.Name, d.Limit = st.Wait == 0, l.name, l.limit.n.Capacity
+	d.Remaining, d.RetryAfter, d.ResetAfter = st.Remaining, st.Wait.Duration(), st.Rest.Duration()
 }
 
 // isPlain reports whether the memory store may decide a request without an Op.

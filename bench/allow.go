@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -131,5 +133,41 @@ func benchAllow(h *harness) error {
 		}
 	}
 	h.print(append(tables, peerTable)...)
+	return benchFloor(h)
+}
+
+// benchFloor times what any exact limiter has to do besides its work: read a clock, and make one
+// key's update atomic. A lock-free table would replace the lock with a compare-and-swap.
+func benchFloor(h *harness) error {
+	if !h.wants("floor") {
+		return nil
+	}
+	var (
+		start = time.Now()
+		mu    sync.Mutex
+		state int64
+	)
+	floor := func(name string, store func(now int64)) contestant {
+		return contestant{name, func(_, n int) error {
+			for range n {
+				store(int64(time.Since(start)))
+			}
+			return nil
+		}}
+	}
+	field := []contestant{
+		floor("the clock", func(now int64) { state = now }),
+		floor("the clock and a compare-and-swap", func(now int64) { atomic.CompareAndSwapInt64(&state, state, now) }),
+		floor("the clock and a mutex", func(now int64) { mu.Lock(); state = now; mu.Unlock() }),
+	}
+	times, err := h.race(load{cpus: 1, workers: 1}, field...)
+	if err != nil {
+		return err
+	}
+	t := &table{title: "The floor", note: "With no key, table or arithmetic.", columns: []string{"what", "ns"}}
+	for i, c := range field {
+		t.add(c.name, times[i].nsCell())
+	}
+	h.print(t)
 	return nil
 }
