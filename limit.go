@@ -101,7 +101,7 @@ func Concurrent(count int64) (Limit, error) {
 
 func invalidLimit(l Limit, cause error) (Limit, error) {
 	if cause != nil {
-		return Limit{}, fmt.Errorf("%w: limit: %w", ErrInvalid, cause)
+		return Limit{}, fmt.Errorf("%w limit: %w", ErrInvalid, cause)
 	}
 	return l, nil
 }

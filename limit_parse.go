@@ -26,11 +26,11 @@ var (
 // [ErrInvalid] and names the cause.
 func ParseLimit(text string) (Limit, error) {
 	if len(text) > maxLimitText {
-		return Limit{}, fmt.Errorf("%w: limit %.20q... is longer than %d bytes", ErrInvalid, text, maxLimitText)
+		return Limit{}, fmt.Errorf("%w limit %.20q...: it is longer than %d bytes", ErrInvalid, text, maxLimitText)
 	}
 	l, err := parseLimitWords(strings.Join(strings.Fields(text), " "))
 	if err != nil {
-		return Limit{}, fmt.Errorf("%w: limit %q: %w", ErrInvalid, text, err)
+		return Limit{}, fmt.Errorf("%w limit %q: %w", ErrInvalid, text, err)
 	}
 	return l, nil
 }

@@ -71,7 +71,7 @@ func (l Limit) String() string {
 // tag an optional field with omitzero.
 func (l Limit) MarshalText() ([]byte, error) {
 	if l.IsZero() {
-		return nil, fmt.Errorf("%w: the limit is not set", ErrInvalid)
+		return nil, fmt.Errorf("%w limit: it is not set", ErrInvalid)
 	}
 	return []byte(l.String()), nil
 }

@@ -4,9 +4,12 @@ package main
 import (
 	"os"
 	"runtime/debug"
+	"strings"
 	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
 
 	"github.com/alecthomas/kong"
+
+	"github.com/weir/weir"
 )
 
 // commandLine is the command tree. Each command has a file of its own and a
@@ -29,7 +32,10 @@ func main() {
 		kong.DefaultEnvars("WEIR"),
 		kong.Vars{"version": version()},
 	)
-	command.FatalIfErrorf(command.Run())
+	if err := command.Run(); err != nil {
+		// The line starts with the program's name, so the library need not repeat it.
+		command.Fatalf("%s", strings.Replace(err.Error(), weir.ErrInvalid.Error(), "invalid", 1))
+	}
 }
 
 func version() string {
