@@ -30,6 +30,15 @@ func respell(k Kind, v string) string {
 	}
 }
 
+// CanonicalNumber returns the attribute value for a JSON number. It turns 5.0,
+// which is how some languages write 5, into 5.
+func CanonicalNumber(number string) string {
+	if whole, fraction, _ := strings.Cut(number, "."); strings.Trim(fraction, "0") == "" {
+		return whole
+	}
+	return number
+}
+
 // hostName drops a host's port, brackets and final dot.
 func hostName(host string) string {
 	if inner, ok := strings.CutPrefix(host, "["); ok {

@@ -158,6 +158,8 @@ func (p *jsonParser) readScalar(packed []byte, a *policy.Attribute) ([]byte, err
 		return packed, nil
 	case '"':
 		value = p.unquote(value)
+	case '0':
+		value = jsontext.Value(policy.CanonicalNumber(string(value)))
 	}
 	if len(value) == 0 {
 		return packed, nil

@@ -188,20 +188,12 @@ func (q *checkRequest) next() (token, error) {
 	text := q.text[end-len(raw) : end]
 	switch {
 	case kind != '"':
-		return token{kind, withoutZeroFraction(text)}, nil
+		return token{kind, policy.CanonicalNumber(text)}, nil
 	case !strings.Contains(text, `\`):
 		return token{kind, text[1 : len(text)-1]}, nil
 	}
 	unquoted, err := jsontext.AppendUnquote(nil, raw)
 	return token{kind, string(unquoted)}, err
-}
-
-// withoutZeroFraction turns 5.0, which is how some languages write 5, into 5.
-func withoutZeroFraction(number string) string {
-	if whole, fraction, _ := strings.Cut(number, "."); strings.Trim(fraction, "0") == "" {
-		return whole
-	}
-	return number
 }
 
 // nextMember returns a name and its value's first token, or the closing brace.
