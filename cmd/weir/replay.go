@@ -10,22 +10,26 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/replay"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/policy/policyfile"
 )
 
 type replayCommand struct {
+	policyFlags
+
 	Logs      []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs in Common, Combined or JSON Lines format; - or none is standard input."`
-	Policy    string   `xor:"rules" required:"" placeholder:"FILE" help:"The policy file."`
-	Limit     string   `xor:"rules" required:"" placeholder:"LIMIT" help:"One limit for each key, else each address, such as 100/min."`
 	JSON      bool     `xor:"output" help:"Print the summary as JSON."`
 	Decisions bool     `xor:"output" help:"Print the answer to each request, one a line, in time order."`
 	Reorder   int      `placeholder:"LINES" help:"How far ahead to read to put lines in time order (default 250000)."`
 }
 
-func (c *replayCommand) Run() error {
+// Validate refuses flags that are missing, contradictory or out of range.
+func (c *replayCommand) Validate() error {
 	if c.Reorder < 0 || c.Reorder > 1e9 {
 		return fmt.Errorf("--reorder is %d; give a number of lines up to a billion", c.Reorder)
 	}
+	return c.exactlyOne()
+}
+
+func (c *replayCommand) Run() error {
 	logs := make([]replay.Log, len(c.Logs))
 	for i, name := range c.Logs {
 		if name == "-" {
@@ -46,7 +50,8 @@ func (c *replayCommand) Run() error {
 	if c.Decisions {
 		opts.Decisions = os.Stdout
 	}
-	report, err := replay.Run(context.Background(), c.loadPolicy, logs, opts)
+	load := func(store weir.Store) (*policy.Policy, error) { return c.load(store, nil) }
+	report, err := replay.Run(context.Background(), load, logs, opts)
 	if err != nil {
 		return err
 	}
@@ -61,15 +66,4 @@ func (c *replayCommand) Run() error {
 	}
 	fmt.Fprint(os.Stderr, report.Caveats())
 	return err
-}
-
-func (c *replayCommand) loadPolicy(store weir.Store) (*policy.Policy, error) {
-	if c.Policy != "" {
-		return policyfile.Load(c.Policy, policy.WithStore(store))
-	}
-	limit, err := weir.ParseLimit(c.Limit)
-	if err != nil {
-		return nil, fmt.Errorf("--limit: %w", err)
-	}
-	return policy.New(policy.SingleLimit(limit), policy.WithStore(store))
 }

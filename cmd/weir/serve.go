@@ -16,7 +16,6 @@ import (
 	"github.com/weir/weir/internal/server/proxy"
 	"github.com/weir/weir/internal/server/sample"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/policy/policyfile"
 )
 
 const demoRequestsPerMinute = 5
@@ -27,7 +26,7 @@ func (c *serveCommand) Run() error {
 	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
 
 	log := c.logger()
-	pol, err := c.loadPolicy(weir.NewMemoryStore(weir.WithMaxMemory(int64(c.MaxMemory))))
+	pol, err := c.rules().load(weir.NewMemoryStore(weir.WithMaxMemory(int64(c.MaxMemory))), c.TrustedProxies)
 	if err != nil {
 		return err
 	}
@@ -63,21 +62,12 @@ func (c *serveCommand) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-func (c *serveCommand) loadPolicy(store weir.Store) (*policy.Policy, error) {
-	if c.Policy != "" {
-		return policyfile.Load(c.Policy, policy.WithStore(store))
+// rules returns the policy flags, with the demo's limit if they are empty.
+func (c *serveCommand) rules() policyFlags {
+	if c.Demo && c.policyFlags == (policyFlags{}) {
+		return policyFlags{Limit: fmt.Sprintf("%d/min", demoRequestsPerMinute)}
 	}
-	text := c.Limit
-	if text == "" {
-		text = fmt.Sprintf("%d/min", demoRequestsPerMinute)
-	}
-	limit, err := weir.ParseLimit(text)
-	if err != nil {
-		return nil, fmt.Errorf("--limit: %w", err)
-	}
-	config := policy.SingleLimit(limit)
-	config.TrustedProxies = c.TrustedProxies
-	return policy.New(config, policy.WithStore(store))
+	return c.policyFlags
 }
 
 func (c *serveCommand) endpoints(pol *policy.Policy, log *slog.Logger) (endpoints []server.Endpoint, err error) {

@@ -16,8 +16,7 @@ import (
 )
 
 type serveCommand struct {
-	Policy         string   `group:"Policy" placeholder:"FILE" help:"The policy to enforce."`
-	Limit          string   `group:"Policy" placeholder:"LIMIT" help:"One limit for each client, such as 100/min, in place of a policy."`
+	policyFlags
 	TrustedProxies []string `group:"Policy" placeholder:"CIDR" help:"With --limit: the proxies whose X-Forwarded-For is believed; ranges, private or loopback."`
 	MaxMemory      byteSize `group:"Policy" default:"256MiB" help:"The most memory that counts may take."`
 
@@ -46,11 +45,12 @@ func (c *serveCommand) proxyIsOn() bool { return c.Listen != off && (c.Demo || !
 
 // Validate refuses flags that contradict each other or would have no effect.
 func (c *serveCommand) Validate() error {
+	if err := c.rules().exactlyOne(); errors.Is(err, errNoRules) {
+		return fmt.Errorf("%w, or try --demo", err)
+	} else if err != nil {
+		return err
+	}
 	switch {
-	case c.Policy == "" && c.Limit == "" && !c.Demo:
-		return errors.New("give --policy FILE or a limit such as --limit 100/min, or try --demo")
-	case c.Policy != "" && c.Limit != "":
-		return errors.New("give --policy (WEIR_POLICY) or --limit (WEIR_LIMIT), not both")
 	case c.Policy != "" && len(c.TrustedProxies) > 0:
 		return errors.New("--trusted-proxies goes with --limit; in a policy, set trusted_proxies")
 	case c.Demo && (!c.Upstream.IsZero() || c.Listen == off):

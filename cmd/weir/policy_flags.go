@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile"
+)
+
+var errNoRules = errors.New("give --policy FILE or a limit such as --limit 100/min")
+
+// policyFlags say where a command's rules come from.
+type policyFlags struct {
+	Policy string `group:"Policy" placeholder:"FILE" help:"The policy file."`
+	Limit  string `group:"Policy" placeholder:"LIMIT" help:"In place of a policy, one limit for each client, such as 100/min or, in quotes, \"10/s burst 50\"."`
+}
+
+func (f policyFlags) exactlyOne() error {
+	switch {
+	case f.Policy == "" && f.Limit == "":
+		return errNoRules
+	case f.Policy != "" && f.Limit != "":
+		return errors.New("give --policy (WEIR_POLICY) or --limit (WEIR_LIMIT), not both")
+	}
+	return nil
+}
+
+// load builds the policy on store. trustedProxies is for --limit; a file names its own.
+func (f policyFlags) load(store weir.Store, trustedProxies []string) (*policy.Policy, error) {
+	if f.Policy != "" {
+		return policyfile.Load(f.Policy, policy.WithStore(store))
+	}
+	limit, err := weir.ParseLimit(f.Limit)
+	if err != nil {
+		return nil, fmt.Errorf("--limit: %w", err)
+	}
+	config := policy.SingleLimit(limit)
+	config.TrustedProxies = trustedProxies
+	return policy.New(config, policy.WithStore(store))
+}
