@@ -80,7 +80,7 @@ func New(pol *policy.Policy, c Config) http.Handler {
 		}
 		reverse.ServeHTTP(w, r)
 	})
-	return cutStalls(c.ClientTimeout, onlyPaths(weirhttp.Enforce(pol)(forward)))
+	return cutStalls(c.ClientTimeout, onlyPaths(withReadableRefusals(weirhttp.Enforce(pol), forward)))
 }
 
 // onlyPaths refuses a request that is not for a path: CONNECT would open a
