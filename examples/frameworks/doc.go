@@ -1,0 +1,3 @@
+// Package frameworks shows Weir's middleware in net/http, chi, gin and echo. It is
+// a module of its own, so that Weir depends on none of them.
+package frameworks
