@@ -7,13 +7,31 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/weir/weir/policy"
 )
 
+// A source reads a request's attributes during one decision.
+type source struct {
+	gate    *gate
+	request *http.Request
+}
+
+var sources = sync.Pool{New: func() any { return new(source) }}
+
+func (g *gate) decide(r *http.Request) (*policy.Verdict, error) {
+	s := sources.Get().(*source)
+	s.gate, s.request = g, r
+	v, err := g.policy.Decide(r.Context(), s, policy.Request{})
+	*s = source{}
+	sources.Put(s)
+	return v, err
+}
+
 // AppendValues implements [policy.Source].
-func (x *exchange) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
-	r, g := &x.request, x.gate
+func (s *source) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	r, g := s.request, s.gate
 	switch a.Kind {
 	case policy.KindIP:
 		return append(dst, clientNode(g.policy, r)), nil

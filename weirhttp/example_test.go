@@ -14,7 +14,7 @@ func ExamplePerIP() {
 	handler := weirhttp.PerIP("1/hour")(app)
 	for range 2 {
 		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
 		fmt.Printf("%d %q\n", w.Code, w.Header().Get("Retry-After"))
 	}
 	// Output:
@@ -31,7 +31,7 @@ func ExampleLimit() {
 		v, _ := weirhttp.VerdictFrom(r.Context())
 		fmt.Println(v.Remaining, "left")
 	}))
-	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil))
+	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
 	// Output: 90 left
 }
 
@@ -40,7 +40,7 @@ func ExampleEnforce() {
 		{Name: "closed", Match: policy.Match{"path": {"/admin/*"}}, Limit: weir.Blocked()},
 	}})
 	w := httptest.NewRecorder()
-	weirhttp.Enforce(pol)(app).ServeHTTP(w, httptest.NewRequest("GET", "/admin/users", nil))
+	weirhttp.Enforce(pol)(app).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/admin/users", nil))
 	fmt.Println(w.Code)
 	// Output: 403
 }
@@ -48,7 +48,7 @@ func ExampleEnforce() {
 func ExampleAdmit() {
 	limit := weirhttp.PerIP("1/hour")
 	for range 2 {
-		w, r := httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil)
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
 		if !weirhttp.Admit(limit, w, r, func(*http.Request) { fmt.Println("served") }) {
 			fmt.Println("answered", w.Code)
 		}

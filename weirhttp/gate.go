@@ -36,30 +36,50 @@ func (g *gate) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(w, r, next) })
 }
 
-func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	ctx := r.Context()
+func (g *gate) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{gate: g}
-	x.ctx.Context, x.ctx.policy = ctx, g.policy
+	x.ctx.Context, x.ctx.policy = r.Context(), g.policy
 	x.writer.ResponseWriter = w
 	x.request = *r.WithContext(&x.ctx)
+	return x
+}
 
-	v, err := g.policy.Decide(ctx, x, policy.Request{})
-	defer x.end(r, v)
+func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	// An exchange is made only for the user's code, so a flood is refused without one.
+	var x *exchange
+	judged := r
+	if g.key != nil || g.cost != nil { // they may call ClientIP
+		x = g.newExchange(w, r)
+		judged = &x.request
+	}
+	v, err := g.decide(judged)
+	if x != nil {
+		x.copyBack(r)
+	}
 	if err != nil {
 		g.fail(w, r, err)
 		return
 	}
+	if !v.Allowed && g.onRefused == nil {
+		g.refuse(w, v)
+		v.Release()
+		return
+	}
+	if x == nil {
+		x = g.newExchange(w, r)
+	}
+	defer x.end(r, v)
 	tightest := v.Tightest()
 	x.ctx.verdict.fill(v, tightest)
 	x.writer.fields.format(g.quotas, v, tightest)
 	if !v.Allowed {
-		x.refuse(v)
+		x.callOnRefused(v)
 		return
 	}
 	if v.Delay > 0 {
 		watchForHangUp(&x.request)
 	}
-	if err := v.Wait(ctx); err != nil {
+	if err := v.Wait(r.Context()); err != nil {
 		x.writer.fields = fields{} // they count a charge that was given back
 		writeUnavailable(w, "The request ended before its turn came.")
 		return
@@ -67,17 +87,19 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	next.ServeHTTP(&x.writer, &x.request)
 }
 
-// end runs however the request ends, by a panic too. v is nil if there was no decision.
+// end runs however the request ends, by a panic too.
 func (x *exchange) end(original *http.Request, v *policy.Verdict) {
-	if v != nil {
-		if err := v.Done(x.ctx.Context); err != nil {
-			x.gate.log(original, "weirhttp: a concurrency slot was not freed and will expire", err)
-		}
-		v.Release()
+	if err := v.Done(x.ctx.Context); err != nil {
+		x.gate.log(original, "weirhttp: a concurrency slot was not freed and will expire", err)
 	}
+	v.Release()
 	x.writer.stamp(http.StatusOK)
-	// The server deletes an upload's temporary files, and outer middleware reads
-	// the route, through the request that they passed in.
+	x.copyBack(original)
+}
+
+// copyBack is needed because the server deletes an upload's temporary files, and
+// outer middleware reads the route, through the request that they passed in.
+func (x *exchange) copyBack(original *http.Request) {
 	if x.request.MultipartForm != original.MultipartForm {
 		original.MultipartForm = x.request.MultipartForm
 	}

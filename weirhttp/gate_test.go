@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -107,4 +108,46 @@ func TestStreamsHoldTheirSlotUntilTheClientLeaves(t *testing.T) {
 		<-ended
 		expect(t, limit(app), from("127.0.0.1:1"), 200)
 	}
+}
+
+func TestHeldRequestKeepsItsBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := weirhttp.PerIP("1/s queue 1")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(w, r.Body)
+		}))
+		for _, size := range []int{1, 100, 64 << 10, 65 << 10} {
+			sent := strings.Repeat("x", size)
+			if got := expect(t, h, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(sent)), 200); got != sent {
+				t.Errorf("the handler read %d bytes of %d", len(got), size)
+			}
+		}
+	})
+}
+
+func TestHeldUploadThatHangsUpIsRefunded(t *testing.T) {
+	limit, ended := weirhttp.PerIP("1/hour queue 1")(app), make(chan struct{})
+	expect(t, limit, from("127.0.0.1:1"), 200)
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer close(ended)
+		hangUp()
+		limit.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	upload, _ := http.NewRequestWithContext(ctx, http.MethodPost, server.URL, strings.NewReader("body"))
+	if resp, err := server.Client().Do(upload); err == nil {
+		_ = resp.Body.Close()
+	}
+	<-ended
+	// Had the upload kept its place, the queue would be full and this would get 429.
+	later, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	expect(t, limit, from("127.0.0.1:1").WithContext(later), 503)
+}
+
+func TestNestedLimitsShowTheOneThatRefused(t *testing.T) {
+	h := weirhttp.PerIP("2/day")(weirhttp.PerIP("1/hour")(app))
+	expect(t, h, get(), 200, "X-RateLimit-Limit: 1")
+	expect(t, h, get(), 429, "X-RateLimit-Limit: 1", "Retry-After: 3600")
 }

@@ -4,37 +4,60 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
+	"sync"
 
 	"github.com/weir/weir/policy"
 )
 
-// refuse answers a request that v refuses.
-func (x *exchange) refuse(v *policy.Verdict) {
+var bodies = sync.Pool{New: func() any { return new([]byte) }}
+
+// refuse answers a request that v refuses with a problem body.
+func (g *gate) refuse(w http.ResponseWriter, v *policy.Verdict) {
+	if v.Blocked() {
+		writeProblem(w, http.StatusForbidden, "Requests like this one are blocked.")
+		return
+	}
+	var values struct { // one allocation for all the headers
+		fields  fields
+		retry   [2]string
+		content [2]string
+	}
+	h := w.Header()
+	delete(h, "Content-Length")
+	values.fields.format(g.quotas, v, v.Tightest())
+	values.fields.addTo(h, http.StatusTooManyRequests, true)
+	setRetry(h, v, &values.retry)
+	values.content = [2]string{problemType, "nosniff"}
+	h["Content-Type"], h["X-Content-Type-Options"] = values.content[:1:1], values.content[1:]
+	w.WriteHeader(http.StatusTooManyRequests)
+
+	body := bodies.Get().(*[]byte)
+	*body = appendQuotaProblem((*body)[:0], v)
+	_, _ = w.Write(*body)
+	bodies.Put(body)
+}
+
+// callOnRefused has the user's function answer a request that v refuses.
+func (x *exchange) callOnRefused(v *policy.Verdict) {
 	w := &x.writer
 	w.implicitStatus = http.StatusTooManyRequests
 	if v.Blocked() {
 		w.implicitStatus = http.StatusForbidden
 	}
-	if x.gate.onRefused == nil && v.Blocked() {
-		writeProblem(w, http.StatusForbidden, "Requests like this one are blocked.")
-		return
-	}
-	// Each value's slice is full, so that appending to one cannot reach the next.
-	values := []string{strconv.FormatInt(retrySeconds(v.RetryAfter), 10), "no-store", problemType, "nosniff"}
-	h := w.Header()
 	w.stamp(w.implicitStatus)
+	setRetry(w.Header(), v, new([2]string))
+	x.gate.onRefused(w, &x.request, x.ctx.verdict)
+	w.commit()
+}
+
+// setRetry says when to retry, and keeps caches from repeating the refusal. Each
+// slice of values is full, so that appending to one cannot reach the next.
+func setRetry(h http.Header, v *policy.Verdict, values *[2]string) {
+	*values = [2]string{strconv.FormatInt(retrySeconds(v.RetryAfter), 10), "no-store"}
 	if v.Never == nil {
-		h["Retry-After"] = values[0:1:1]
+		h["Retry-After"] = values[:1:1]
 	}
-	h["Cache-Control"] = values[1:2:2]
-	if x.gate.onRefused != nil {
-		x.gate.onRefused(w, &x.request, x.ctx.verdict)
-		w.commit()
-		return
-	}
-	h["Content-Type"], h["X-Content-Type-Options"] = values[2:3:3], values[3:4:4]
-	delete(h, "Content-Length")
-	_, _ = w.Write(appendQuotaProblem(make([]byte, 0, 256), v))
+	h["Cache-Control"] = values[1:]
 }
 
 const problemType = "application/problem+json"
