@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"time"
@@ -32,7 +33,7 @@ func benchMiddleware(h *harness) error {
 		limit := fmt.Sprintf("%d/24h", c.count)
 		times, err := h.race(load{1, 1},
 			serving("bare handler", app, http.StatusOK, false),
-			serving("httprate", httprate.LimitByIP(c.count, 24*time.Hour)(app), c.status, true),
+			serving("httprate", httprate.LimitBy(c.count, 24*time.Hour, peerAddress)(app), c.status, true),
 			serving(algorithms[0], weirhttp.PerIP(limit)(app), c.status, true),
 			serving(algorithms[1], weirhttp.PerIP(limit+" sliding-window")(app), c.status, true))
 		if err != nil {
@@ -84,3 +85,9 @@ type discardWriter struct {
 func (w *discardWriter) Header() http.Header         { return w.header }
 func (w *discardWriter) WriteHeader(status int)      { w.status = status }
 func (w *discardWriter) Write(p []byte) (int, error) { return len(p), nil }
+
+// peerAddress keys httprate as Weir keys by default: no port, and IPv6 by its /64.
+func peerAddress(r *http.Request) (string, error) {
+	host, _, err := net.SplitHostPort(r.RemoteAddr)
+	return httprate.CanonicalizeIP(host), err
+}
