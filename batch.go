@@ -28,6 +28,7 @@ type Batch struct {
 type entry struct {
 	Check
 	op       int // the index in ops, or -1 if the store was not asked
+	lease    *lease
 	trueCost int64
 	never    bool
 }
@@ -76,7 +77,7 @@ func (b *Batch) decide(ctx context.Context, mode mode) error {
 			return err
 		}
 		l := &e.Limiter.limit.n
-		e.op, e.trueCost = -1, e.Cost
+		e.op, e.lease, e.trueCost = -1, nil, e.Cost
 		e.never = l.Kind == algo.Blocked || l.Kind != algo.Unlimited && mode != forcing && e.Cost > l.Capacity-e.Reserve
 		vetoed = vetoed || e.never && !e.Advisory
 	}
@@ -110,81 +111,19 @@ func (c *Check) validate(mode mode) error {
 	return nil
 }
 
-// takeByPlace asks each place once: all memory stores are one place, and each
-// other store is one. If a place refuses or fails, those before it are undone.
-func (b *Batch) takeByPlace(ctx context.Context, mode mode, vetoed bool) (admitted bool, err error) {
-	admitted = !vetoed
-	for first := range b.entries {
-		if !b.entries[first].awaitsOp() {
-			continue
-		}
-		engine, start := b.entries[first].Limiter.engine, len(b.ops)
-		for i := first; i < len(b.entries); i++ {
-			e := &b.entries[i]
-			if other := e.Limiter.engine; e.awaitsOp() && (other == engine || other.memory != nil && engine.memory != nil) {
-				b.addOp(e, mode, !admitted)
-			}
-		}
-		ops := b.ops[start:]
-		err = engine.apply(ctx, ops)
-		fits := err == nil
-		for i := range ops {
-			fits = fits && (ops[i].Result.OK || ops[i].Advisory)
-		}
-		if !fits && admitted && start > 0 {
-			b.undo(ctx, start)
-		}
-		if admitted = admitted && fits; err != nil {
-			return false, err
-		}
-	}
-	return admitted, nil
-}
-
-func (e *entry) awaitsOp() bool {
-	return e.op < 0 && e.Limiter.limit.n.Kind.Shape() != algo.NoShape
-}
-
-func (b *Batch) addOp(e *entry, mode mode, refused bool) {
-	e.op = len(b.ops)
-	b.ops = append(b.ops, Op{})
-	op := &b.ops[e.op]
-	e.Limiter.address(op, e.Key)
-	op.Dry, op.Force, op.Advisory = mode == peeking || refused, mode == forcing && !refused, e.Advisory
-	op.Amount, op.Reserve, op.Pause = e.Cost, e.Reserve, e.BlockFor
-	if e.never { // ask only for the key's standing
-		op.Amount, op.Dry = 0, true
-	}
-	switch kind := op.Limit.n.Kind; {
-	case kind == algo.Concurrent:
-		op.Receipt.ID = newSlotID()
-	case e.Advisory:
-	case e.MaxWait > 0:
-		op.MaxWait = e.MaxWait
-	case e.MaxWait == 0 && kind == algo.LeakyBucket:
-		op.MaxWait = op.Limit.RefillTime()
-	}
-}
-
-// undo gives back the first n ops. If a store fails at that, the charge stands, which never admits more.
-func (b *Batch) undo(ctx context.Context, n int) {
-	for i := range b.entries {
-		if e := &b.entries[i]; e.op >= 0 && e.op < n {
-			op := &b.ops[e.op]
-			charged := op.Receipt.Amount
-			if _ = e.giveBack(ctx, op); op.Result.Paused == 0 {
-				op.Result.Used -= charged
-				op.Result.Remaining = max(op.Limit.n.Capacity-op.Reserve-op.Result.Used, 0)
-			}
-		}
-	}
-}
-
 // Allowed reports whether the request is admitted.
 func (b *Batch) Allowed() bool { return b.allowed }
 
 // Delay returns how long an admitted request is to wait before it goes ahead.
 func (b *Batch) Delay() time.Duration { return b.delay }
+
+// Limit returns the limit that the i-th check was judged by: its limiter's or, in an outage, the fallback.
+func (b *Batch) Limit(i int) Limit {
+	if e := &b.entries[i]; e.op >= 0 {
+		return b.ops[e.op].Limit
+	}
+	return b.entries[i].Limiter.limit
+}
 
 // Result returns the i-th check's standing. OK says that this check fits.
 func (b *Batch) Result(i int) Result {

@@ -124,9 +124,9 @@ func (b *Batch) decision() (Decision, error) {
 	if i < 0 {
 		return Decision{Allowed: true, Limit: unlimited, Remaining: unlimited}, nil
 	}
-	l, r := b.entries[i].Limiter, b.Result(i)
-	d := Decision{b.allowed, l.name, l.limit.n.Capacity, r.Remaining, r.RetryAfter, r.ResetAfter}
-	switch l.limit.n.Kind {
+	limit, r := b.Limit(i), b.Result(i)
+	d := Decision{b.allowed, b.entries[i].Limiter.name, limit.n.Capacity, r.Remaining, r.RetryAfter, r.ResetAfter}
+	switch limit.n.Kind {
 	case algo.Unlimited:
 		d.Limit = unlimited
 	case algo.LeakyBucket:

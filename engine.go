@@ -2,9 +2,13 @@ package weir
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"weak"
+
+	"github.com/weir/weir/internal/table"
 )
 
 // An engine is what all limiters on one store share within this process.
@@ -13,7 +17,17 @@ type engine struct {
 	memory   *MemoryStore // the store itself, if it is one
 	lines    lines
 	renewers [8]renewer // several, so that busy limits do not share one lock
+
+	// For a shared store only.
+	local     *MemoryStore // the counts of FailLocal
+	refusals  *table.Table // until when each key that was last seen refused stays so
+	deadlines deadlines
+	debts     debts
+	leases    leases
+	fallbacks atomic.Int64
 }
+
+const refusalsMemory = 32 << 20
 
 // engines finds the engine of a store that is not a MemoryStore, for as long as a limiter uses it.
 var engines = struct {
@@ -29,7 +43,7 @@ func engineOf(store Store) *engine {
 	defer engines.Unlock()
 	e := engines.byStore[store].Value()
 	if e == nil {
-		e = &engine{store: store}
+		e = &engine{store: store, local: NewMemoryStore(), refusals: table.New(refusalsMemory)}
 		engines.byStore[store] = weak.Make(e)
 		runtime.AddCleanup(e, forgetEngine, store)
 	}
@@ -44,10 +58,46 @@ func forgetEngine(store Store) {
 	}
 }
 
-// apply runs ops that limiters of this engine have made.
-func (e *engine) apply(ctx context.Context, ops []Op) error {
-	if e.memory != nil {
-		return applyInMemory(ops)
+// keysApart reports whether ops on different keys need separate calls.
+func (e *engine) keysApart() bool {
+	sharded, ok := e.store.(ShardedStore)
+	return ok && sharded.KeysApart()
+}
+
+// Flush gives this process's leases on a shared store back, and sends it the quota use that an
+// outage held up. Call it before the process ends; a Redis store's Close does.
+func Flush(ctx context.Context, store Store) error {
+	e := engineOf(store)
+	return errors.Join(e.returnLeases(ctx, true), e.payDebts(ctx))
+}
+
+// SharedStats describes this process's use of a shared store.
+type SharedStats struct {
+	Fallbacks int64 // decisions that the store did not answer, and a failure mode did
+	Owed      int64 // keys with quota use that is still to be written back
+	Leases    int64 // keys that are being leased
+	Slices    int64 // slices taken so far
+}
+
+// StatsOf returns the figures of the limiters on store. They are 0 for a memory store.
+func StatsOf(store Store) SharedStats {
+	e := engineOf(store)
+	return SharedStats{e.fallbacks.Load(), e.debts.len(), e.leases.count.Load(), e.leases.slices.Load()}
+}
+
+// inParallel calls do for 0 to n-1, several at a time, so that a shared store can batch the calls.
+func inParallel(n int, do func(i int)) {
+	const most = 256
+	var (
+		next atomic.Int64
+		wg   sync.WaitGroup
+	)
+	for range min(most, (n+3)/4) {
+		wg.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				do(i)
+			}
+		})
 	}
-	return e.store.Apply(ctx, ops)
+	wg.Wait()
 }

@@ -21,6 +21,11 @@ var (
 	// ErrDeadline is a wait that cannot end before its context's deadline, and so
 	// was not begun. It is also a [context.DeadlineExceeded].
 	ErrDeadline error = &narrower{"weir: the wait would outlast the deadline", context.DeadlineExceeded}
+	// ErrStoreUnavailable is a shared store that did not answer in time, under [FailDeny].
+	// If the store ran the request and only its reply was lost, it is charged once all the same.
+	ErrStoreUnavailable = errors.New("weir: the store is unavailable")
+	// ErrNotApplied is for a [Store] to wrap in an error after which it is sure that nothing ran.
+	ErrNotApplied = errors.New("not applied")
 	// ErrStoreFull is a memory store that is at its cap and may evict nothing.
 	ErrStoreFull = errors.New("weir: the memory store is full")
 )

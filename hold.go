@@ -29,10 +29,10 @@ type memorySlots struct {
 	renewal renewal
 }
 
-func (s *memorySlots) appendRenewals(renewals []storeOp) []storeOp {
-	op := Op{Receipt: Receipt{ID: s.receipt.ID, Until: int64(s.receipt.Until)}}
+func (s *memorySlots) appendRenewals(renewals []Op) []Op {
+	op := Op{Receipt: Receipt{ID: s.receipt.ID, Until: s.receipt.Until}}
 	s.limiter.address(&op, s.key)
-	return append(renewals, storeOp{s.limiter.engine, op})
+	return append(renewals, op)
 }
 
 // reserveSlots returns nil if the request needs a Batch.
@@ -58,7 +58,7 @@ func (l *Limiter) reserveSlots(key string, n int64) *Hold {
 	l.describe(&both.Decision, st)
 	both.slots = s
 	s.limiter, s.key, s.place = l, key, place
-	s.receipt.ID, s.receipt.Amount, s.receipt.Until = id, n, until
+	s.receipt.ID, s.receipt.Amount, s.receipt.Until = id, n, int64(until)
 	s.renewal.start(l.engine, id, s)
 	return &both.Hold
 }

@@ -14,6 +14,7 @@ func TestPackagesStayLight(t *testing.T) {
 		"./internal/algo": nil,
 		".":               hash,
 		"./storetest":     hash,
+		"./redisstore":    append(hash, "github.com/redis/rueidis"),
 		"./policy":        hash,
 		"./weirhttp":      append(hash, "github.com/dunglas/httpsfv"),
 	} {

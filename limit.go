@@ -159,6 +159,9 @@ func refillSpan(n algo.Limit) (algo.Micros, bool) {
 	return algo.Micros(span), span <= uint64(maxRefill)
 }
 
+// Numbers returns the limit as the algorithms see it. It is for stores.
+func (l Limit) Numbers() algo.Limit { return l.n }
+
 // IsZero reports whether l is the zero Limit.
 func (l Limit) IsZero() bool { return l.n.Kind == 0 }
 

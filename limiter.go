@@ -7,6 +7,7 @@
 package weir
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -34,27 +35,24 @@ type Limiter struct {
 	limit  Limit
 	engine *engine
 	err    error // why every call fails, if With was given a bad limit
+	*config
+
+	// For a shared store only.
+	refusals *table.Label
+	leases   *leaseGroup // set if it leases
 }
-
-// An Option configures [New].
-type Option func(*config)
-
-type config struct {
-	store Store
-}
-
-// WithStore keeps the counts in store. Limiters and policy rules that have the
-// same store and name share one count for each key.
-func WithStore(store Store) Option { return func(c *config) { c.store = store } }
 
 // New returns a limiter. Without [WithStore] it has a memory store of its own.
 func New(name string, limit Limit, opts ...Option) (*Limiter, error) {
 	if name == "" || len(name) > MaxNameLength {
 		return nil, fmt.Errorf("%w name of %d bytes: give the limiter a name of 1 to %d", ErrInvalid, len(name), MaxNameLength)
 	}
-	var c config
+	c := &config{onError: FailLocal, timeout: DefaultTimeout}
 	for _, opt := range opts {
-		opt(&c)
+		opt(c)
+	}
+	if err := c.validate(name, limit); err != nil {
+		return nil, err
 	}
 	if c.store == nil {
 		c.store = NewMemoryStore()
@@ -62,7 +60,14 @@ func New(name string, limit Limit, opts ...Option) (*Limiter, error) {
 	if !reflect.ValueOf(c.store).Comparable() {
 		return nil, fmt.Errorf("%w store: a %T cannot be compared; pass a pointer to it", ErrInvalid, c.store)
 	}
-	l := &Limiter{name: name, engine: engineOf(c.store)}
+	l := &Limiter{name: name, engine: engineOf(c.store), config: c}
+	if l.engine.memory == nil {
+		c.local = cmp.Or(c.local, l.engine.local)
+		// Under this limit a key with any time left to run is out of budget, so it is never evicted.
+		if l.refusals = l.engine.refusals.Label(name, algo.Limit{Kind: algo.TokenBucket, Count: 1, Period: 1, Capacity: 1}); l.refusals == nil {
+			return nil, fmt.Errorf("%w name %q: the store has %d others", ErrInvalid, name, table.MaxLabels)
+		}
+	}
 	if l.setLimit(limit); l.err != nil {
 		return nil, l.err
 	}
@@ -78,7 +83,7 @@ func (l *Limiter) With(limit Limit) *Limiter {
 }
 
 func (l *Limiter) setLimit(limit Limit) {
-	l.limit, l.label, l.plain, l.err = limit, nil, 0, nil
+	l.limit, l.label, l.leases, l.plain, l.err = limit, nil, nil, 0, nil
 	if limit.IsZero() {
 		l.err = fmt.Errorf("%w limit for %q: it is not set; use ParseLimit or a constructor", ErrInvalid, l.name)
 	} else if m := l.engine.memory; m != nil {
@@ -87,6 +92,8 @@ func (l *Limiter) setLimit(limit Limit) {
 		if kind := limit.n.Kind; l.err == nil && kind.Shape() != algo.NoShape && kind != algo.Concurrent && kind != algo.LeakyBucket {
 			l.plain = uint64(limit.n.Capacity)
 		}
+	} else if l.lease && leasable(limit.n.Kind) {
+		l.leases = l.engine.leases.group(leaseTerms{l.name, limit, 0})
 	}
 }
 
@@ -131,9 +138,22 @@ func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (d Decision, 
 // in place: each copy of a Decision would add a tenth to the time.
 func (l *Limiter) try(d *Decision, key string, n int64) bool {
 	if !l.isPlain(key, n) {
-		return false
+		return l.leases != nil && l.tryLease(d, key, n)
 	}
 	st, done := l.label.Try(key, l.clock.now(), n)
+	l.describe(d, st)
+	return done
+}
+
+func (l *Limiter) tryLease(d *Decision, key string, n int64) bool {
+	if n < 1 || n > l.limit.n.Capacity || len(key) > MaxKeyLength {
+		return false
+	}
+	lease := l.leaseOf(key, 0)
+	if lease == nil {
+		return false
+	}
+	st, done := lease.spend(systemNow(), n, true, nil)
 	l.describe(d, st)
 	return done
 }
@@ -167,7 +187,7 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 	return l.run(ctx, key, Pause, d)
 }
 
-// Reset gives key its whole budget back and ends any pause.
+// Reset gives key its whole budget back and ends any pause. It fails if the store does, whatever the failure mode.
 func (l *Limiter) Reset(ctx context.Context, key string) error {
 	return l.run(ctx, key, Reset, 0)
 }
@@ -179,11 +199,15 @@ func (l *Limiter) run(ctx context.Context, key string, verb Verb, pause time.Dur
 	ops := []Op{{Verb: verb, Pause: pause}}
 	l.address(&ops[0], key)
 	defer l.engine.lines.wake(count{l.name, key})
-	return l.engine.apply(ctx, ops)
+	if l.engine.memory != nil {
+		return applyInMemory(ops)
+	}
+	return l.engine.operate(ctx, ops)
 }
 
 func (l *Limiter) address(op *Op, key string) {
 	op.Name, op.Key, op.Limit, op.memory, op.label = l.name, key, l.limit, l.engine.memory, l.label
+	op.limiter, op.Strict = l, l.onError == FailDeny
 }
 
 func (l *Limiter) validate(key string, cost int64) error {

@@ -138,7 +138,7 @@ func (e *engine) await(ctx context.Context, take *Op, at time.Time) error {
 	l.remove(cost, r, me)
 	l.mu.Unlock()
 	take.Receipt.Amount = 0
-	e.withdraw(ctx, l)
+	e.withdraw(l)
 	return ctx.Err()
 }
 
@@ -151,11 +151,11 @@ func (l *line) remove(cost int64, r *rank, waiter *list.Element) {
 
 // withdraw gives back, last first, the freed turns that nobody in this line is behind.
 // If another waiter is at it already, that one does it for both.
-func (e *engine) withdraw(ctx context.Context, l *line) {
+func (e *engine) withdraw(l *line) {
 	for l.giving.TryLock() {
 		for op, ok := l.lastFreed(true); ok; op, ok = l.lastFreed(true) {
 			op.Verb = Withdraw
-			_ = e.adjust(ctx, []Op{op}) // if it fails the turn goes unused
+			_ = e.adjust([]Op{op}) // if it fails the turn goes unused
 		}
 		l.giving.Unlock()
 		if _, more := l.lastFreed(false); !more {

@@ -2,6 +2,7 @@ package weir
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/weir/weir/internal/algo"
 	"github.com/weir/weir/internal/table"
@@ -127,14 +128,11 @@ func (s *memoryStep) take(op *Op, admitted bool) {
 	} else if s.adopted && !op.Dry {
 		s.Save()
 	}
-	if !s.grant.OK && !op.Dry && op.Pause > 0 && s.Marks.Paused <= s.now && s.pause(op) {
-		s.grant = s.Judge(&op.label.Limit, s.now, op.ask())
+	if !s.grant.OK && !op.Dry && op.Pause >= time.Microsecond && s.Marks.Paused <= s.now && s.pause(op) {
+		s.grant = s.Rejudge(&op.label.Limit, s.now, op.ask(), s.grant)
 	}
-	op.Receipt = Receipt{
-		ID: receipt.ID, Amount: receipt.Amount, At: int64(receipt.At), Until: int64(receipt.Until),
-		Rem: receipt.Rem, Refunded: int64(receipt.Refunded), Epoch: receipt.Epoch, Overflow: s.overflow,
-	}
-	op.report(&s.State, s.now, s.grant)
+	receipt.Overflow = s.overflow
+	op.Receipt, op.Result = Receipt(receipt), Result(s.Result(&op.label.Limit, s.now, op.Reserve, s.grant))
 }
 
 func (s *memoryStep) pause(op *Op) bool {
@@ -149,11 +147,7 @@ func (s *memoryStep) pause(op *Op) bool {
 }
 
 func (s *memoryStep) adjust(op *Op) (ok bool) {
-	l, r := &op.label.Limit, &op.Receipt
-	receipt := algo.Receipt{
-		ID: r.ID, Amount: r.Amount, At: algo.Micros(r.At), Until: algo.Micros(r.Until),
-		Rem: r.Rem, Refunded: algo.Micros(r.Refunded), Epoch: r.Epoch,
-	}
+	l, receipt := &op.label.Limit, algo.Receipt(op.Receipt)
 	switch op.Verb {
 	case Pause:
 		return s.pause(op)
@@ -182,20 +176,4 @@ func (s *memoryStep) adjust(op *Op) (ok bool) {
 
 func (op *Op) ask() algo.Ask {
 	return algo.Ask{Amount: op.Amount, Most: op.Most, Reserve: op.Reserve, MaxWait: algo.Span(max(op.MaxWait, 0))}
-}
-
-// report sets a Take's Result from its grant and the state that it left.
-func (op *Op) report(s *algo.State, now algo.Micros, grant algo.Grant) {
-	r := &op.Result
-	*r = Result{OK: grant.OK, Used: s.Used(now), ResetAfter: s.Rest(now).Duration()}
-	if grant.OK {
-		r.Delay = grant.Wait.Duration()
-	} else {
-		r.RetryAfter = grant.Wait.Duration()
-	}
-	if s.Marks.Paused > now {
-		r.Paused = (s.Marks.Paused - now).Duration()
-	} else {
-		r.Remaining = max(op.Limit.n.Capacity-op.Reserve-r.Used, 0)
-	}
 }

@@ -1,7 +1,6 @@
 package weir
 
 import (
-	"context"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -32,13 +31,7 @@ type renewal struct {
 
 type slotHolder interface {
 	// appendRenewals appends the Take of each slot held.
-	appendRenewals([]storeOp) []storeOp
-}
-
-// A storeOp is an op with the engine that is to apply it.
-type storeOp struct {
-	engine *engine
-	op     Op
+	appendRenewals([]Op) []Op
 }
 
 // KeepAlive renews the batch's concurrency slots until it is settled, cancelled or reset.
@@ -54,10 +47,10 @@ func (b *Batch) KeepAlive() {
 	}
 }
 
-func (b *Batch) appendRenewals(renewals []storeOp) []storeOp {
+func (b *Batch) appendRenewals(renewals []Op) []Op {
 	for i := range b.entries {
 		if e := &b.entries[i]; e.Limiter.limit.n.Kind == algo.Concurrent {
-			renewals = append(renewals, storeOp{e.Limiter.engine, b.ops[e.op]})
+			renewals = append(renewals, b.ops[e.op])
 		}
 	}
 	return renewals
@@ -89,7 +82,7 @@ func (n *renewal) stop() {
 }
 
 func (r *renewer) renew() {
-	var renewals []storeOp
+	var renewals []Op
 	r.mu.Lock()
 	for _, n := range r.held {
 		renewals = n.holder.appendRenewals(renewals)
@@ -101,17 +94,8 @@ func (r *renewer) renew() {
 	}
 	r.mu.Unlock()
 
-	// Several at a time, so that a remote store can batch them.
-	const workers = 16
-	var wg sync.WaitGroup
-	for first := range min(workers, len(renewals)) {
-		wg.Go(func() {
-			for i := first; i < len(renewals); i += workers {
-				ops := []Op{renewals[i].op}
-				ops[0].Verb = Renew
-				_ = renewals[i].engine.apply(context.Background(), ops) // the next round tries again
-			}
-		})
-	}
-	wg.Wait()
+	inParallel(len(renewals), func(i int) {
+		renewals[i].Verb = Renew
+		_ = renewals[i].limiter.engine.adjust(renewals[i : i+1]) // the next round tries again
+	})
 }

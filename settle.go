@@ -13,8 +13,8 @@ func (b *Batch) SetCost(i int, cost int64) { b.entries[i].trueCost = cost }
 
 // Settle frees the concurrency slots and corrects each charge to its true cost. Upward that
 // is debt; downward it returns only what of the charge is still in the state.
-// Only the first Settle or Cancel counts, and both work even if ctx has ended.
-func (b *Batch) Settle(ctx context.Context) error {
+// Only the first Settle or Cancel counts, and both work even if their context has ended.
+func (b *Batch) Settle(context.Context) error {
 	if !b.open {
 		return nil
 	}
@@ -25,7 +25,7 @@ func (b *Batch) Settle(ctx context.Context) error {
 	}
 	b.open = false
 	b.renewal.stop()
-	return b.adjust(ctx, func(e *entry, op *Op) (Verb, int64) {
+	return b.adjust(func(e *entry, op *Op) (Verb, int64) {
 		switch charged := op.Receipt.Amount; {
 		case op.Receipt.ID != 0:
 			return Refund, charged
@@ -41,7 +41,7 @@ func (b *Batch) Settle(ctx context.Context) error {
 
 // adjust applies to each op of the batch the verb that choose gives, unless its amount is 0.
 // Neighbours on one store go in one call.
-func (b *Batch) adjust(ctx context.Context, choose func(*entry, *Op) (Verb, int64)) error {
+func (b *Batch) adjust(choose func(*entry, *Op) (Verb, int64)) error {
 	var (
 		ops    = b.spare[:0]
 		engine *engine
@@ -49,7 +49,7 @@ func (b *Batch) adjust(ctx context.Context, choose func(*entry, *Op) (Verb, int6
 	)
 	flush := func() {
 		if len(ops) > 0 {
-			err = errors.Join(err, engine.adjust(ctx, ops))
+			err = errors.Join(err, engine.adjust(ops))
 			b.spare, ops = ops, ops[:0]
 		}
 	}
@@ -71,20 +71,8 @@ func (b *Batch) adjust(ctx context.Context, choose func(*entry, *Op) (Verb, int6
 	return err
 }
 
-// adjust applies ops that have to be done even if their request was abandoned.
-func (e *engine) adjust(ctx context.Context, ops []Op) error {
-	if e.memory == nil {
-		ctx = context.WithoutCancel(ctx)
-	}
-	err := e.apply(ctx, ops)
-	for i := range ops {
-		e.lines.wake(count{ops[i].Name, ops[i].Key})
-	}
-	return err
-}
-
 // Cancel gives back all that is left of every charge.
-func (b *Batch) Cancel(ctx context.Context) error {
+func (b *Batch) Cancel(context.Context) error {
 	if !b.open {
 		return nil
 	}
@@ -93,14 +81,14 @@ func (b *Batch) Cancel(ctx context.Context) error {
 	var err error
 	for i := range b.entries {
 		if e := &b.entries[i]; e.op >= 0 {
-			err = errors.Join(err, e.giveBack(ctx, &b.ops[e.op]))
+			err = errors.Join(err, e.giveBack(&b.ops[e.op]))
 		}
 	}
 	return err
 }
 
 // giveBack returns the whole charge of a Take whose request never went ahead.
-func (e *entry) giveBack(ctx context.Context, take *Op) error {
+func (e *entry) giveBack(take *Op) error {
 	if take.Receipt.Amount == 0 {
 		return nil
 	}
@@ -110,5 +98,5 @@ func (e *entry) giveBack(ctx context.Context, take *Op) error {
 		ops[0].Verb = Withdraw
 	}
 	take.Receipt.Amount = 0
-	return e.Limiter.engine.adjust(ctx, ops)
+	return e.Limiter.engine.adjust(ops)
 }

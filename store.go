@@ -14,7 +14,18 @@ type Store interface {
 	// op's Result. If a Take that is not Advisory is refused, no Take is charged.
 	// No two ops have the same Name and Key, and none has a blocked or unlimited
 	// Limit unless it is a Pause or a Reset.
+	//
+	// Apply returns by the time ctx ends, and keeps no reference to ops. If an
+	// error wraps [ErrNotApplied], the ops did not run and never will.
 	Apply(ctx context.Context, ops []Op) error
+}
+
+// A ShardedStore may be unable to apply ops on different keys as one step.
+type ShardedStore interface {
+	Store
+	// KeysApart reports whether the ops of an Apply must all have one Key. Checks on
+	// several keys are then taken one key after another, and undone if one is refused.
+	KeysApart() bool
 }
 
 // Verb says what an [Op] does.
@@ -24,7 +35,7 @@ const (
 	// Take charges as much as fits, from Amount up to Most.
 	Take Verb = iota
 	// Refund returns up to Amount of the charge in Receipt: no more than is
-	// still in the state. It is also how a concurrency slot is released.
+	// still in the state. It also frees a concurrency slot, whole.
 	Refund
 	// Surcharge adds Amount to an earlier charge, even as debt. Unlike a forced
 	// Take, it leaves the state under the limit that it has come to have since.
@@ -67,6 +78,11 @@ type Op struct {
 	// memory and label save a memory store from looking up Name and Limit.
 	memory *MemoryStore
 	label  *table.Label
+
+	limiter *Limiter
+	lease   *lease
+	origin  origin
+	owed    bool // its charge is among the debts
 }
 
 // Result is a key's standing after a Take. Other verbs set only OK.

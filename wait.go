@@ -96,16 +96,17 @@ func (b *Batch) acquireTurn(ctx context.Context) error {
 			return fmt.Errorf("%w: %q (%v) has room in %v", ErrQueueFull, e.Limiter.name, e.Limiter.limit, r.RetryAfter)
 		case r.RetryAfter >= left || r.ResetAfter >= left:
 			return fmt.Errorf("%w: %q (%v) has no turn within %v", ErrDeadline, e.Limiter.name, e.Limiter.limit, left)
-		default: // it is draining under an earlier, larger limit, and gives no turns
+		default: // it is draining under an earlier, larger limit, or its store is down, and it gives no turns
 			sleep(ctx, r.RetryAfter, nil)
 		}
 	}
 }
 
 func (l *Limiter) paused(ctx context.Context, key string) bool {
-	ops := []Op{{Dry: true}}
+	ops, b := []Op{{Dry: true}}, bound{caller: ctx}
+	defer b.end()
 	l.address(&ops[0], key)
-	return l.engine.apply(ctx, ops) == nil && ops[0].Result.Paused > 0
+	return l.engine.take(&b, ops) == nil && ops[0].Result.Paused > 0
 }
 
 // acquireByAsking serves limits that give no turns: the first waiter in this process asks

@@ -29,12 +29,17 @@ var takeCases = []testCase{
 		for _, order := range []string{"user first", "user last"} {
 			user, overall := f.per(a, 5, time.Minute).named(order), f.per(a, 100, time.Minute).named(order).keyed("")
 			for i := range 20 {
-				ops := []weir.Op{user.op(1), overall.op(1)}
+				counters := []counter{user, overall}
 				if order == "user last" {
-					slices.Reverse(ops)
+					slices.Reverse(counters)
 				}
-				for _, op := range f.apply(ops...) {
-					equal(f, "OK for key "+op.Key, op.Result.OK, i < 5 || op.Key == overall.key)
+				var b weir.Batch
+				for _, c := range counters {
+					b.Add(c.limiter().Check(c.key, 1))
+				}
+				f.must(b.Take(f.Context()))
+				for j, c := range counters {
+					equal(f, "OK for key "+c.key, b.Result(j).OK, i < 5 || c.key == overall.key)
 				}
 			}
 			user.wantUsed(5)
@@ -76,7 +81,7 @@ var takeCases = []testCase{
 		shadow.wantUsed(2)
 		enforced.wantUsed(5)
 
-		fresh := shadow.keyed("fresh")
+		fresh := shadow.named("fresh")
 		f.apply(fresh.op(1, advisory), enforced.op(1))
 		fresh.wantUsed(0)
 	}),

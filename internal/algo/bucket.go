@@ -27,6 +27,9 @@ func bucketAt(l *Limit, now Micros, level wide) Bucket {
 	return b
 }
 
+// Refill returns the time in which n units drain, as a bucket charged with them at time 0.
+func (l *Limit) Refill(n int64) Bucket { return bucketAt(l, 0, product(n, l.Period)) }
+
 func (b Bucket) used(l *Limit, now Micros) int64 {
 	return min(b.level(l, now).overUp(int64(l.Period)), MaxUse)
 }
@@ -83,7 +86,7 @@ func (b Bucket) drain(from, to *Limit, now Micros, target int64, maxWait Micros)
 // still in the bucket: the lowest level since, up to the charge itself. The
 // state has no history, so this is the better of two lower bounds on it.
 func (b Bucket) refundable(l, then *Limit, now Micros, r *Receipt, refunded Micros) wide {
-	elapsed := max(now-r.At, 0)
+	elapsed := max(now-Micros(r.At), 0)
 	charge := product(r.Amount, l.Period)
 	// Even if the charge drained before all else, this much is left.
 	left := charge.minus(product(elapsed, l.Count))
@@ -97,8 +100,9 @@ func (b Bucket) refundable(l, then *Limit, now Micros, r *Receipt, refunded Micr
 // lowest returns the least that can be left of the level that a charge made, which
 // falls only by time and by refunds. refunded is the bucket's running total of those.
 func (r *Receipt) lowest(l *Limit, now, refunded Micros) wide {
-	if refunded < r.Refunded || refunded >= Horizon {
+	since := refunded - Micros(r.Refunded)
+	if since < 0 || refunded >= Horizon {
 		return wide{}
 	}
-	return Bucket{r.Until - (refunded - r.Refunded), r.Rem}.level(l, now)
+	return Bucket{Micros(r.Until) - since, r.Rem}.level(l, now)
 }

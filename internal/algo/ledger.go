@@ -27,6 +27,21 @@ func (g *Ledger) Until() Micros {
 	return g.entries[len(g.entries)-1].Expires
 }
 
+// Outline returns a ledger that answers one request as another would: one that has total
+// units in use, at most target of them from fits on, and none from until on. fits is 0 if they are already.
+func Outline(total, target int64, fits, until Micros) Ledger {
+	entries := make([]Entry, 0, 3)
+	if fits > 0 {
+		entries = append(entries, Entry{Expires: fits, Amount: total - target})
+	} else {
+		target = total
+	}
+	if total > 0 {
+		entries = append(entries, Entry{Expires: until, Amount: target})
+	}
+	return Ledger{entries: entries, total: total}
+}
+
 // Allocated returns how many entries g has memory for.
 func (g *Ledger) Allocated() int { return cap(g.entries) }
 
@@ -75,10 +90,11 @@ func (g *Ledger) wait(now Micros, target int64) Micros {
 func (g *Ledger) Add(e Entry) {
 	e.Amount = min(e.Amount, MaxUse-g.total)
 	g.total += e.Amount
-	last := len(g.entries) - 1
-	if last >= g.head && e.ID == 0 && g.entries[last].ID == 0 && g.entries[last].Expires == e.Expires {
-		g.entries[last].Amount += e.Amount
-		return
+	for i := len(g.entries) - 1; e.ID == 0 && i >= g.head && g.entries[i].Expires >= e.Expires; i-- {
+		if other := &g.entries[i]; other.ID == 0 && other.Expires == e.Expires {
+			other.Amount += e.Amount
+			return
+		}
 	}
 	if len(g.entries) == cap(g.entries) {
 		room := g.entries[:0]
@@ -106,9 +122,9 @@ func (g *Ledger) postpone(expires Micros) Micros {
 // Remove takes up to n units off a charge's entry, and returns how many it took.
 func (g *Ledger) Remove(r *Receipt, n int64) int64 {
 	live := g.entries[g.head:]
-	i, _ := slices.BinarySearchFunc(live, r.Until, func(e Entry, t Micros) int { return cmp.Compare(e.Expires, t) })
+	i, _ := slices.BinarySearchFunc(live, Micros(r.Until), func(e Entry, t Micros) int { return cmp.Compare(e.Expires, t) })
 	// A slot may have been renewed since; a log entry never moves.
-	for ; i < len(live) && (r.ID != 0 || live[i].Expires == r.Until); i++ {
+	for ; i < len(live) && (r.ID != 0 || live[i].Expires == Micros(r.Until)); i++ {
 		if live[i].ID != r.ID {
 			continue
 		}

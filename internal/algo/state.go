@@ -1,5 +1,7 @@
 package algo
 
+import "time"
+
 // State is one key's state of one shape, with the marks that all its shapes share.
 // Only the field of that shape is used. A step is Adopt, Judge and Charge, or
 // Resume and an adjustment.
@@ -38,13 +40,17 @@ type Grant struct {
 	Wait   Micros // the delay if OK; otherwise until it would be, or 0 for never
 }
 
-// A Receipt identifies a charge.
+// Receipt has the fields of weir.Receipt.
 type Receipt struct {
-	ID, Amount int64
-	At, Until  Micros
-	Rem        int64
-	Refunded   Micros
-	Epoch      int64
+	ID, Amount, At, Until, Rem, Refunded, Epoch int64
+	Overflow                                    bool
+}
+
+// Result has the fields of weir.Result.
+type Result struct {
+	OK                                    bool
+	Used, Remaining                       int64
+	Delay, RetryAfter, ResetAfter, Paused time.Duration
 }
 
 // Until returns when the state equals a fresh key's.
@@ -63,10 +69,10 @@ func (s *State) Until() Micros {
 }
 
 // Resume readies the state for a step at now under the limit that it was
-// written under, or under l if nothing of it is left.
+// written under, or under l if nothing of it is left. A ledger means the same under any.
 func (s *State) Resume(l *Limit, now Micros) {
 	s.Ledger.prune(now)
-	if s.Until() <= now {
+	if s.Until() <= now || l.Kind.Shape() == LedgerShape {
 		s.Under, s.Bucket, s.Window = l, Bucket{}, Window{}
 	}
 }
@@ -119,13 +125,24 @@ func (s *State) Used(now Micros) int64 {
 	}
 }
 
-// Rest returns how long until nothing is in use and no pause holds.
-func (s *State) Rest(now Micros) Micros {
-	until := s.Until()
+// Result describes the state that a grant under l has left.
+func (s *State) Result(l *Limit, now Micros, reserve int64, g Grant) Result {
+	rest := s.Until()
 	if s.Under.Kind.Shape() == WindowShape {
-		until = s.Window.Rest(s.Under)
+		rest = s.Window.Rest(s.Under)
 	}
-	return max(until, s.Marks.Paused, now) - now
+	r := Result{OK: g.OK, Used: s.Used(now), ResetAfter: (max(rest, s.Marks.Paused, now) - now).Duration()}
+	if g.OK {
+		r.Delay = g.Wait.Duration()
+	} else {
+		r.RetryAfter = g.Wait.Duration()
+	}
+	if s.Marks.Paused > now {
+		r.Paused = (s.Marks.Paused - now).Duration()
+	} else {
+		r.Remaining = max(l.Capacity-reserve-r.Used, 0)
+	}
+	return r
 }
 
 // Judge answers an Ask under l, which the state has been offered by Adopt. It changes nothing.
@@ -166,26 +183,36 @@ func (s *State) Judge(l *Limit, now Micros, ask Ask) Grant {
 	return Grant{OK: true, Amount: amount, Wait: delay}
 }
 
+// Rejudge returns the answer to an Ask whose refusal has just paused the key.
+func (s *State) Rejudge(l *Limit, now Micros, ask Ask, refusal Grant) Grant {
+	if g := s.Judge(l, now, ask); !g.OK {
+		return g
+	}
+	return refusal // a queue may have room by the end of a short pause
+}
+
 // Charge records n units, whether or not they fit. A delayed charge to a paused
 // bucket counts from the end of the pause. If cramped, a log takes no more memory.
 func (s *State) Charge(now Micros, n, id int64, delayed, cramped bool) Receipt {
 	l := s.Under
-	r := Receipt{ID: id, Amount: n, At: now, Refunded: s.Marks.Refunded, Epoch: s.Marks.Epoch}
+	r := Receipt{ID: id, Amount: n, At: int64(now), Refunded: int64(s.Marks.Refunded), Epoch: s.Marks.Epoch}
 	switch l.Kind.Shape() {
 	case BucketShape:
 		if delayed {
 			now = max(now, s.Marks.Paused)
 		}
 		s.Bucket = s.Bucket.charge(l, now, n)
-		r.Until, r.Rem = s.Bucket.Until, s.Bucket.Rem
+		r.Until, r.Rem = int64(s.Bucket.Until), s.Bucket.Rem
 	case WindowShape:
 		s.Window.charge(l, now, n)
-		r.Until = s.Window.Until
+		r.Until = int64(s.Window.Until)
 	default:
-		if r.Until = now + l.Period; cramped {
-			r.Until = s.Ledger.postpone(r.Until)
+		expires := now + l.Period
+		if cramped {
+			expires = s.Ledger.postpone(expires)
 		}
-		s.Ledger.Add(Entry{r.Until, n, id})
+		s.Ledger.Add(Entry{expires, n, id})
+		r.Until = int64(expires)
 	}
 	return r
 }
@@ -208,8 +235,11 @@ func (s *State) Refund(then *Limit, now Micros, r *Receipt, n int64) bool {
 		s.Marks.Refunded = min(s.Marks.Refunded+Micros(refund.overUp(l.Count)), Horizon)
 		return true
 	case WindowShape:
-		return s.Window.refund(l, r.At, n)
+		return s.Window.refund(l, Micros(r.At), n)
 	default:
+		if r.ID != 0 { // a slot is freed whole
+			n = r.Amount
+		}
 		return s.Ledger.Remove(r, n) > 0
 	}
 }
@@ -235,7 +265,7 @@ func (s *State) Renew(then *Limit, now Micros, r *Receipt) bool {
 	}
 	n := s.Ledger.Remove(r, MaxUse)
 	if n > 0 {
-		s.Ledger.Add(Entry{max(now+then.Period, r.Until), n, r.ID})
+		s.Ledger.Add(Entry{max(now+then.Period, Micros(r.Until)), n, r.ID})
 	}
 	return n > 0
 }
@@ -246,5 +276,5 @@ func (s *State) holds(then *Limit, now Micros, r *Receipt) bool {
 		return false
 	}
 	since := s.Marks.Epoch - r.Epoch
-	return r.ID != 0 || r.Until > now && (since == 0 || since == 1 && !drainAlike(then, s.Under))
+	return r.ID != 0 || Micros(r.Until) > now && (since == 0 || since == 1 && !drainAlike(then, s.Under))
 }

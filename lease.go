@@ -1,0 +1,216 @@
+package weir
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/table"
+)
+
+const (
+	sliceLife    = algo.Micros(1e6)   // also the longest that a refusal is remembered
+	demandHalves = algo.Micros(250e3) // a lease that nobody has asked for this long is idle
+	longestLull  = algo.Micros(100e3) // how long a busy node lets an empty bucket refill
+)
+
+func leasable(k algo.Kind) bool {
+	return k == algo.TokenBucket || k == algo.FixedWindow || k == algo.Calendar
+}
+
+// A lease is this process's slices of one key's shared budget.
+type lease struct {
+	mu     sync.Mutex
+	slices []slice // oldest first
+	left   int64   // in all of them
+
+	demand   int64 // units asked for, halved at each halveAt: a quarter to a half of a second's worth
+	halveAt  algo.Micros
+	askedAt  algo.Micros
+	ordering bool // a slice is on its way
+	retired  bool // no longer in its group
+
+	// What the store last said.
+	remaining       int64
+	restAt, retryAt algo.Micros
+	// A cost of refusedFrom or more is refused here until refusedUntil. No slice is ordered before then.
+	refusedFrom  int64
+	refusedUntil algo.Micros
+
+	limiter *Limiter
+	key     string
+	reserve int64
+}
+
+// A slice is budget that the store has charged already.
+type slice struct {
+	left    int64
+	expires algo.Micros
+	receipt Receipt
+}
+
+// spend answers a request from the slices or a remembered refusal, if it can, and then sets
+// receipt, unless that is nil. mayRefuse is false if the store could delay the request instead.
+func (l *lease) spend(now algo.Micros, cost int64, mayRefuse bool, receipt *Receipt) (st table.Standing, done bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if now >= l.halveAt {
+		l.demand >>= min((now-l.halveAt)/demandHalves+1, 62)
+		l.halveAt = now + demandHalves
+	}
+	l.askedAt = now
+	first, usable := 0, l.left
+	for ; first < len(l.slices) && l.slices[first].expires <= now; first++ {
+		usable -= l.slices[first].left
+	}
+	switch {
+	case usable >= cost:
+		l.take(l.slices[first:], cost, receipt)
+		if usable -= cost; usable < l.want()/2 && !l.ordering && now >= l.refusedUntil {
+			l.ordering = true
+			l.limiter.engine.leases.refills.Add(1)
+			go l.refill(l.want())
+		}
+	case mayRefuse && now < l.refusedUntil && cost >= l.refusedFrom:
+		st.Wait = l.retryAt - now
+	default:
+		return st, false
+	}
+	l.demand = min(l.demand+cost, algo.MaxUse)
+	st.Remaining, st.Rest = min(l.remaining+usable, l.limiter.limit.n.Capacity), max(l.restAt-now, st.Wait)
+	return st, true
+}
+
+func (l *lease) take(from []slice, cost int64, receipt *Receipt) {
+	l.left -= cost
+	for i, owed := 0, cost; owed > 0; i++ {
+		n := min(from[i].left, owed)
+		if n > 0 && owed == cost && receipt != nil {
+			*receipt = from[i].receipt
+			receipt.Amount = cost
+		}
+		from[i].left -= n
+		owed -= n
+	}
+}
+
+// want returns the size of the next slice: about a tenth of a second's demand, so that the
+// first few requests, and all of a quiet key's, are exact. As a window runs out, slices
+// shrink, so that little of it is left with nodes that no longer need it.
+func (l *lease) want() int64 {
+	limit := &l.limiter.limit.n
+	if limit.Kind == algo.TokenBucket || l.askedAt >= l.restAt {
+		return min(l.demand/4, limit.Capacity/10)
+	}
+	return min(l.demand/4, l.remaining/16)
+}
+
+// order has a Take that the lease could not answer bring a slice too, unless one is on its way.
+func (l *lease) order(op *Op) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if op.lease = l; l.want() > op.Amount && !l.ordering {
+		op.Most, l.ordering = l.want(), true
+	}
+	l.demand = min(l.demand+op.Amount, algo.MaxUse)
+}
+
+func (l *lease) refill(most int64) {
+	defer l.limiter.engine.leases.refills.Add(-1)
+	ops := []Op{{Amount: 1, Most: most, Reserve: l.reserve}}
+	l.limiter.address(&ops[0], l.key)
+	sent := systemNow()
+	err := l.limiter.engine.call(ops)
+	l.stock(&ops[0], 0, sent, err)
+}
+
+// stock learns from the store's answer to a Take that was sent at the given time,
+// and keeps what it granted beyond spent.
+func (l *lease) stock(op *Op, spent int64, sent algo.Micros, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if op.Most > 0 {
+		l.ordering = false
+	}
+	if err != nil { // order no more for a while, but refuse nothing
+		l.refusedFrom, l.refusedUntil = MaxCost+1, sent+longestLull
+		return
+	}
+	r, limit := &op.Result, &op.Limit.n
+	l.remaining, l.restAt = r.Remaining, sent+algo.Span(r.ResetAfter)
+	expires := sent + sliceLife
+	if limit.Kind != algo.TokenBucket {
+		expires = min(expires, l.restAt)
+	}
+	if surplus := op.Receipt.Amount - spent; surplus > 0 && !l.retired {
+		l.slices, l.left = append(l.slices, slice{surplus, expires, op.Receipt}), l.left+surplus
+		op.Receipt.Amount = spent
+		l.limiter.engine.leases.slices.Add(1)
+	} else if surplus > 0 {
+		op.Receipt.Amount = spent
+	}
+
+	// A busy node that finds the budget empty asks again only when there may be a slice's worth.
+	lull := algo.Micros(0)
+	if l.demand >= 8 {
+		lull = min(algo.Span(op.Limit.RefillTime())/10, longestLull)
+	}
+	switch {
+	case !r.OK:
+		l.refusedFrom, l.retryAt = op.Amount, sent+max(algo.Span(r.RetryAfter), lull)
+	case r.Remaining == 0 && r.Delay == 0:
+		l.refusedFrom, l.retryAt = 1, sent+lull
+	default:
+		l.refusedUntil = 0
+		return
+	}
+	if limit.Kind != algo.TokenBucket && r.Paused == 0 {
+		// Other nodes may give some of the window back, so it asks again before the end.
+		l.retryAt, expires = l.restAt, min(expires, sent+limit.Period/10)
+	}
+	l.refusedUntil = min(l.retryAt, expires)
+}
+
+// putBack returns a refund to the slice that it came from, if that is still held.
+func (l *lease) putBack(op *Op) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.IndexFunc(l.slices, func(s slice) bool { return s.receipt.At == op.Receipt.At && s.receipt.Until == op.Receipt.Until })
+	if i < 0 || l.slices[i].left+op.Amount > l.slices[i].receipt.Amount {
+		return false
+	}
+	l.slices[i].left += op.Amount
+	l.left += op.Amount
+	return true
+}
+
+// shed appends refunds for the slices that have expired, or for all if the lease is idle
+// or all is set. It reports whether the lease is now retired.
+func (l *lease) shed(refunds []Op, now algo.Micros, all bool) (_ []Op, retired bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all = all || now-l.askedAt >= demandHalves
+	l.slices = slices.DeleteFunc(l.slices, func(s slice) bool {
+		if !all && s.expires > now && (s.left > 0 || s.receipt == l.slices[len(l.slices)-1].receipt) {
+			return false
+		}
+		if l.left -= s.left; s.left > 0 {
+			op := Op{Verb: Refund, Amount: s.left, Receipt: s.receipt}
+			l.limiter.address(&op, l.key)
+			refunds = append(refunds, op)
+		}
+		return true
+	})
+	l.retired = !l.ordering && now-l.askedAt >= sliceLife
+	return refunds, l.retired
+}
+
+// void makes the lease forget what it holds and knows. Its slices are given back at the next sweep.
+func (l *lease) void() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range l.slices {
+		l.slices[i].expires = 0
+	}
+	l.refusedUntil, l.demand = 0, 0
+}

@@ -1,0 +1,55 @@
+package weir_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// A link is one process's way to a store that others share. It is slow, and can fail.
+type link struct {
+	shared  *weir.MemoryStore
+	latency time.Duration // each way
+	fault   atomic.Int32
+	calls   atomic.Int64
+	// granted, if set, hears of each charge and refund that the store makes.
+	granted func(n int64)
+}
+
+const (
+	healthy     = iota
+	unreachable // fails at once, having sent nothing
+	silent      // never answers
+	losesReply  // applies the ops, and then fails
+)
+
+func newLink() *link { return &link{shared: weir.NewMemoryStore()} }
+
+func (l *link) Apply(ctx context.Context, ops []weir.Op) error {
+	l.calls.Add(1)
+	switch l.fault.Load() {
+	case unreachable:
+		return fmt.Errorf("%w: connection refused", weir.ErrNotApplied)
+	case silent:
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	time.Sleep(l.latency)
+	err := l.shared.Apply(ctx, ops)
+	for _, op := range ops {
+		if l.granted != nil && op.Verb == weir.Take {
+			l.granted(op.Receipt.Amount)
+		} else if l.granted != nil && op.Verb == weir.Refund && op.Result.OK {
+			l.granted(-op.Amount)
+		}
+	}
+	time.Sleep(l.latency)
+	if l.fault.Load() == losesReply {
+		return errors.New("connection reset")
+	}
+	return err
+}

@@ -1,0 +1,81 @@
+package weir
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// DefaultTimeout is how long a decision waits for a shared store, unless [WithTimeout] says otherwise.
+const DefaultTimeout = 50 * time.Millisecond
+
+// A FailureMode says what a limiter does while its store cannot answer.
+type FailureMode string
+
+const (
+	// FailLocal, the default, has each process enforce the limit, or its fallback, by itself.
+	FailLocal FailureMode = "local"
+	// FailAllow admits every request.
+	FailAllow FailureMode = "allow"
+	// FailDeny fails every request with [ErrStoreUnavailable]. On a memory store
+	// with no room for a key it fails with [ErrStoreFull], rather than share a budget.
+	FailDeny FailureMode = "deny"
+)
+
+// An Option configures [New].
+type Option func(*config)
+
+type config struct {
+	store    Store
+	local    *MemoryStore
+	onError  FailureMode
+	fallback Limit
+	timeout  time.Duration
+	lease    bool
+}
+
+// WithStore keeps the counts in store. Limiters and policy rules that have the
+// same store and name share one count for each key.
+func WithStore(store Store) Option { return func(c *config) { c.store = store } }
+
+// OnStoreError sets what the limiter does while its store cannot answer.
+func OnStoreError(mode FailureMode) Option { return func(c *config) { c.onError = mode } }
+
+// WithFallback sets the limit that each process enforces under [FailLocal]: its share of the fleet's, say.
+func WithFallback(limit Limit) Option { return func(c *config) { c.fallback = limit } }
+
+// WithLocalStore keeps the counts of [FailLocal] in store, instead of in one with the default cap.
+func WithLocalStore(store *MemoryStore) Option { return func(c *config) { c.local = store } }
+
+// WithTimeout sets the longest that a decision waits for a shared store.
+func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
+
+// WithLease has this process take slices of a busy key's budget from a shared store and
+// spend them without asking. The fleet never admits more than the store handed out, and
+// Remaining becomes an estimate. It takes token buckets, fixed windows and calendar quotas.
+func WithLease() Option { return func(c *config) { c.lease = true } }
+
+func (c *config) validate(name string, limit Limit) error {
+	kind, fallback := limit.n.Kind, c.fallback.n.Kind
+	var cause string
+	switch {
+	case c.onError != FailLocal && c.onError != FailAllow && c.onError != FailDeny:
+		cause = fmt.Sprintf("the failure mode is %q, and must be local, allow or deny", string(c.onError))
+	case c.timeout <= 0:
+		cause = fmt.Sprintf("the store timeout is %v, and must be above 0", c.timeout)
+	case c.lease && kind.Shape() != algo.NoShape && !leasable(kind):
+		cause = fmt.Sprintf("%v cannot be leased; only token buckets, fixed windows and calendar quotas can", limit)
+	case fallback == 0:
+	case c.onError != FailLocal:
+		cause = fmt.Sprintf("a fallback limit is never used under the failure mode %s", c.onError)
+	case fallback.Shape() == algo.NoShape:
+		cause = fmt.Sprintf("the fallback cannot be %v; use the failure mode allow or deny", c.fallback)
+	case kind.Shape() != algo.NoShape && (kind == algo.Concurrent) != (fallback == algo.Concurrent):
+		cause = fmt.Sprintf("%v cannot stand in for %v; both must be concurrent, or neither", c.fallback, limit)
+	}
+	if cause != "" {
+		return fmt.Errorf("%w options for %q: %s", ErrInvalid, name, cause)
+	}
+	return nil
+}

@@ -1,0 +1,286 @@
+package weir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// An origin is who answered a Take, and so where its adjustments go.
+type origin uint8
+
+const (
+	fromStore origin = iota
+	fromLease
+	fromLocal  // the local store, under FailLocal
+	fromNobody // FailAllow, or a refusal that was remembered
+)
+
+// A bound limits how long one decision waits for shared stores in all.
+type bound struct {
+	caller context.Context
+	ctx    context.Context // nil until it is needed
+	cancel context.CancelFunc
+}
+
+// A deadline is a context that callers who cannot be cancelled share for a millisecond,
+// which saves each a timer.
+type deadline struct {
+	ctx     context.Context
+	timeout time.Duration
+	stale   algo.Micros
+	cancel  context.CancelFunc // never called: the context ends by itself
+}
+
+type deadlines struct{ latest atomic.Pointer[deadline] }
+
+func (b *bound) context(e *engine, ops []Op) context.Context {
+	if b.ctx != nil {
+		return b.ctx
+	}
+	timeout := ops[0].limiter.timeout
+	for i := range ops {
+		timeout = min(timeout, ops[i].limiter.timeout)
+	}
+	if b.caller.Done() != nil {
+		b.ctx, b.cancel = context.WithTimeoutCause(b.caller, timeout, ErrStoreUnavailable)
+		return b.ctx
+	}
+	d, now := e.deadlines.latest.Load(), systemNow()
+	if d == nil || d.timeout != timeout || now >= d.stale {
+		d = &deadline{timeout: timeout, stale: now + algo.Span(min(timeout/50, time.Millisecond))}
+		d.ctx, d.cancel = context.WithTimeoutCause(context.Background(), timeout, ErrStoreUnavailable)
+		e.deadlines.latest.Store(d)
+	}
+	b.ctx = d.ctx
+	return b.ctx
+}
+
+func (b *bound) end() {
+	if b.cancel != nil {
+		b.cancel()
+	}
+}
+
+// call runs ops on the shared store within their timeout, even if ctx has ended.
+func (e *engine) call(ops []Op) error {
+	b := bound{caller: context.Background()}
+	return e.store.Apply(b.context(e, ops), ops)
+}
+
+// take runs Takes that limiters of this engine have made, or of any memory store if it is one.
+func (e *engine) take(b *bound, ops []Op) error {
+	if e.memory != nil {
+		return applyInMemory(ops)
+	}
+	sent := systemNow()
+	err := e.store.Apply(b.context(e, ops), ops)
+	for i := range ops {
+		op := &ops[i]
+		if op.lease != nil {
+			op.lease.stock(op, op.Amount, sent, err)
+		}
+		if err == nil {
+			op.noteRefusal(sent)
+		} else if op.Receipt.ID != 0 && !op.Dry && !errors.Is(err, ErrNotApplied) {
+			e.freeLater(*op)
+		}
+	}
+	switch {
+	case err == nil || errors.Is(err, ErrInvalid):
+		return err
+	case b.caller.Err() != nil:
+		return b.caller.Err()
+	}
+	return e.failOver(ops, err)
+}
+
+// freeLater frees a slot that may have been taken though no reply came, once the Take can no longer run.
+func (e *engine) freeLater(op Op) {
+	op.Verb, op.Receipt = Refund, Receipt{ID: op.Receipt.ID, Amount: op.Amount}
+	time.AfterFunc(op.limiter.timeout, func() { _ = e.call([]Op{op}) }) // or else it expires
+}
+
+// noteRefusal keeps what an outage needs to know: whether the key was last seen refused, and until when.
+func (op *Op) noteRefusal(now algo.Micros) {
+	switch l := op.limiter; {
+	case l.onError != FailLocal || op.Force:
+	case !op.Result.OK && op.Reserve == 0:
+		l.refusals.Bar(op.Key, now, now+algo.Span(op.Result.RetryAfter))
+	case op.Result.OK && op.Amount > 0:
+		l.refusals.Bar(op.Key, now, 0)
+	}
+}
+
+func unavailable(name string, cause error) error {
+	return fmt.Errorf("%w for %q: %v", ErrStoreUnavailable, name, cause) //nolint:errorlint // the store's timeout must not pass for the caller's
+}
+
+// failOver answers Takes by their limiters' failure modes.
+func (e *engine) failOver(ops []Op, cause error) error {
+	e.fallbacks.Add(1)
+	now, admitted := systemNow(), true
+	local := make([]Op, 0, 4)
+	for i := range ops {
+		op := &ops[i]
+		l := op.limiter
+		op.origin, op.Most, op.Receipt = fromNobody, 0, Receipt{ID: op.Receipt.ID}
+		op.Result = Result{OK: true, Remaining: op.Limit.n.Capacity}
+		switch {
+		case l.onError == FailDeny && !op.Advisory:
+			return unavailable(op.Name, cause)
+		case l.onError != FailLocal:
+			continue
+		}
+		if err := op.makeLocal(); err != nil {
+			return err
+		}
+		if wait := op.knownWait(now); wait > 0 {
+			op.origin = fromNobody
+			op.Result = Result{Used: op.Limit.n.Capacity, RetryAfter: wait, ResetAfter: wait}
+			admitted = admitted && op.Advisory
+		} else {
+			local = append(local, *op)
+		}
+	}
+	for i := range local {
+		local[i].Dry = local[i].Dry || !admitted
+	}
+	if err := applyInMemory(local); err != nil {
+		return err
+	}
+	for i := range ops {
+		if op := &ops[i]; op.origin == fromLocal {
+			*op, local = local[0], local[1:]
+			admitted = admitted && (op.Result.OK || op.Advisory)
+		}
+	}
+	for i := range ops {
+		op := &ops[i]
+		if admitted && op.Result.OK && !op.Dry && op.limiter.limit.n.Kind == algo.Calendar && errors.Is(cause, ErrNotApplied) {
+			op.Receipt.Amount, op.owed = op.Amount, e.owe(op, op.Amount)
+		}
+	}
+	return nil
+}
+
+// makeLocal readdresses an op to the local store and the fallback limit.
+func (op *Op) makeLocal() (err error) {
+	l := op.limiter
+	if fallback := l.fallback; !fallback.IsZero() && (fallback.n.Kind == algo.Concurrent) == (l.limit.n.Kind == algo.Concurrent) {
+		op.Reserve = int64(float64(op.Reserve) / float64(l.limit.n.Capacity) * float64(fallback.n.Capacity))
+		op.Limit = fallback
+	}
+	op.origin, op.memory = fromLocal, l.local
+	op.label, err = l.local.label(op.Name, op.Limit)
+	return err
+}
+
+// knownWait returns how long a local Take is refused whatever the local count says, or 0.
+func (op *Op) knownWait(now algo.Micros) time.Duration {
+	if op.Force {
+		return 0
+	}
+	if until := op.limiter.refusals.Barred(op.Key); until > now {
+		return (until - now).Duration()
+	}
+	if op.Amount > op.Limit.n.Capacity-op.Reserve { // it can pass only once the store is back
+		return time.Second
+	}
+	return 0
+}
+
+// adjust applies ops that follow up Takes, each where its Take was answered. They
+// have to be done even if their request was abandoned, so they take no context.
+func (e *engine) adjust(ops []Op) (err error) {
+	defer func() {
+		for i := range ops {
+			e.lines.wake(count{ops[i].Name, ops[i].Key})
+		}
+	}()
+	if e.memory != nil {
+		return applyInMemory(ops)
+	}
+	remote := 0
+	for i := range ops {
+		if !e.adjustHere(&ops[i]) {
+			ops[remote], ops[i] = ops[i], ops[remote]
+			remote++
+		}
+	}
+	for rest := ops[:remote]; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && (rest[n].Key == rest[0].Key || !e.keysApart()) {
+			n++
+		}
+		if failure := e.call(rest[:n]); failure != nil {
+			for i := range n {
+				err = errors.Join(err, e.adjustFailed(&rest[i], failure))
+			}
+		}
+		rest = rest[n:]
+	}
+	return err
+}
+
+// adjustHere reports whether an op needs nothing of the shared store.
+func (e *engine) adjustHere(op *Op) bool {
+	switch {
+	case op.origin == fromStore:
+		return false
+	case op.origin == fromLease:
+		return op.Verb == Refund && op.lease.putBack(op)
+	case op.owed && op.Verb == Surcharge:
+		e.owe(op, op.Amount)
+	case op.owed:
+		e.owe(op, -op.Amount)
+	}
+	if op.origin == fromLocal {
+		_ = applyInMemory([]Op{*op}) // it fails only if the local store is full
+	}
+	return true
+}
+
+// adjustFailed keeps what it can of an adjustment that the store did not take. A refund
+// is lost, which never admits more, and a slot expires.
+func (e *engine) adjustFailed(op *Op, cause error) error {
+	l := op.limiter
+	if op.Verb == Surcharge && l.limit.n.Kind == algo.Calendar && errors.Is(cause, ErrNotApplied) {
+		e.owe(op, op.Amount)
+	}
+	if l.onError == FailDeny {
+		return unavailable(op.Name, cause)
+	}
+	if op.Verb == Surcharge && l.onError == FailLocal && op.makeLocal() == nil {
+		_ = applyInMemory([]Op{*op}) // it fails only if the local store is full
+	}
+	return nil
+}
+
+// operate runs a Pause or a Reset on a shared store, and on all that this process knows of the key.
+func (e *engine) operate(ctx context.Context, ops []Op) error {
+	op, now := &ops[0], systemNow()
+	l := op.limiter
+	b := bound{caller: ctx}
+	defer b.end()
+	err := e.store.Apply(b.context(e, ops), ops)
+	e.leases.void(count{op.Name, op.Key})
+	if op.Verb == Pause {
+		l.refusals.Bar(op.Key, now, max(l.refusals.Barred(op.Key), now+algo.Span(op.Pause)))
+	} else if l.refusals.Bar(op.Key, now, 0); op.makeLocal() == nil {
+		_ = applyInMemory(ops) // a reset cannot fail
+	}
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case op.Verb == Pause && l.onError != FailDeny:
+		return nil
+	}
+	return unavailable(op.Name, err)
+}
