@@ -37,16 +37,25 @@ type contestant struct {
 type load struct{ cpus, workers int }
 
 // A timing is the cost of one job: wall time over the jobs of all workers.
-type timing struct{ ns, allocs float64 }
+type timing struct {
+	ns, allocs float64
+	jobs       float64 // how many were done in all
+}
 
 // wants reports whether the case with this label is to be measured.
 func (h *harness) wants(label string) bool { return h.only.MatchString(label) }
+
+// lengthenRounds multiplies the length of a round until restore is called.
+func (h *harness) lengthenRounds(factor time.Duration) (restore func()) {
+	h.round *= factor
+	return func() { h.round /= factor }
+}
 
 // race returns each contestant's median timing. They take turns, from a different
 // starter each round, so that a busy spell on the machine hits all alike.
 func (h *harness) race(l load, field ...contestant) ([]timing, error) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(l.cpus))
-	ns, allocs := make([][]float64, len(field)), make([][]float64, len(field))
+	ns, allocs, jobs := make([][]float64, len(field)), make([][]float64, len(field)), make([]float64, len(field))
 	for round := range h.rounds {
 		for turn := range field {
 			i := (round + turn) % len(field)
@@ -55,11 +64,12 @@ func (h *harness) race(l load, field ...contestant) ([]timing, error) {
 				return nil, fmt.Errorf("%s: %w", field[i].name, err)
 			}
 			ns[i], allocs[i] = append(ns[i], t.ns), append(allocs[i], t.allocs)
+			jobs[i] += t.jobs
 		}
 	}
 	medians := make([]timing, len(field))
 	for i := range field {
-		medians[i] = timing{medianOf(ns[i]), medianOf(allocs[i])}
+		medians[i] = timing{medianOf(ns[i]), medianOf(allocs[i]), jobs[i]}
 	}
 	return medians, nil
 }
@@ -99,7 +109,7 @@ func (h *harness) timeRound(c contestant, l load) (timing, error) {
 	elapsed := time.Since(start)
 	runtime.ReadMemStats(&after)
 	n := float64(jobs.Load())
-	return timing{float64(elapsed) / n, float64(after.Mallocs-before.Mallocs) / n}, errors.Join(errs...)
+	return timing{float64(elapsed) / n, float64(after.Mallocs-before.Mallocs) / n, n}, errors.Join(errs...)
 }
 
 // awaitCPUs waits briefly for n threads to run at the same time, and reports whether

@@ -34,6 +34,7 @@ func (h *harness) print(tables ...*table) {
 }
 
 func (t timing) nsCell() string     { return fmt.Sprintf("%.0f", t.ns) }
+func (t timing) rateCell() string   { return fmt.Sprintf("%.0fk", 1e6/t.ns) }
 func (t timing) allocsCell() string { return fmt.Sprintf("%.2f", t.allocs) }
 
 // allocationFree allows for the harness's own few allocations a round.

@@ -1,0 +1,208 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-redis/redis_rate/v10"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	ulule "github.com/ulule/limiter/v3"
+	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/redisstore"
+)
+
+func init() { groups["redis"] = benchRedis }
+
+const (
+	redisCallers = 256
+	redisBudget  = 1_000_000_000 // a year, for each key: never spent, and never dropped
+)
+
+// A redisField is Weir, its peers and the floor, on one Redis or Cluster.
+type redisField struct {
+	store                            *redisstore.Store
+	weir, redisRate, ulule, incrOnly allowFunc
+}
+
+func openRedisField(run *scope, addr string, cluster bool) *redisField {
+	ctx := context.Background()
+	store := must(redisstore.Open("redis://" + addr))
+	run.Cleanup(func() { _ = store.Close() })
+
+	// A connection for each caller is the peers' best here; with fewer they queue.
+	var client redis.UniversalClient = redis.NewClient(&redis.Options{Addr: addr, PoolSize: redisCallers})
+	if cluster {
+		client = redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}, PoolSize: redisCallers})
+	}
+	run.Cleanup(func() { _ = client.Close() })
+	rate := redis_rate.NewLimiter(client)
+	counter := must(ululeredis.NewStore(client))
+	pipelined := must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, DisableCache: true, PipelineMultiplex: -1}))
+	run.Cleanup(pipelined.Close)
+
+	f := &redisField{store: store}
+	f.weir = f.allow("exact", redisBudget)
+	f.redisRate = func(key string) (bool, error) {
+		r, err := rate.Allow(ctx, key, redis_rate.Limit{Rate: redisBudget, Burst: redisBudget, Period: year})
+		return err == nil && r.Allowed > 0, err
+	}
+	f.ulule = func(key string) (bool, error) {
+		state, err := counter.Get(ctx, key, ulule.Rate{Limit: redisBudget, Period: year})
+		return !state.Reached, err
+	}
+	f.incrOnly = func(key string) (bool, error) {
+		return true, pipelined.Do(ctx, pipelined.B().Incr().Key(key).Build()).Error()
+	}
+	return f
+}
+
+// limiter fails instead of falling back, so that only Redis's answers are timed.
+func (f *redisField) limiter(name string, count int, opts ...weir.Option) *weir.Limiter {
+	opts = append(opts, weir.WithStore(f.store), weir.OnStoreError(weir.FailDeny), weir.WithTimeout(2*weir.DefaultTimeout))
+	return must(openWeir(name, count, year, "", opts...))
+}
+
+func (f *redisField) allow(name string, count int, opts ...weir.Option) allowFunc {
+	lim := f.limiter(name, count, opts...)
+	return func(key string) (bool, error) {
+		d, err := lim.Allow(context.Background(), key)
+		return d.Allowed, err
+	}
+}
+
+// admitting is a contestant whose every request, over the given number of keys, is to be admitted.
+func admitting(name string, allow allowFunc, keys, workers int) contestant {
+	streams := newKeyStream(keys).split(workers)
+	return contestant{name, func(worker, n int) error {
+		for range n {
+			if ok, err := allow(streams[worker].next()); err != nil || !ok {
+				return cmp.Or(err, errors.New("a request was refused"))
+			}
+		}
+		return nil
+	}}
+}
+
+func benchRedis(h *harness) error {
+	defer h.lengthenRounds(10)() // a round trip is a thousand times a call in memory
+	rates := &table{
+		title:   "Redis: decisions a second",
+		note:    fmt.Sprintf("%d callers. INCR is the floor: pipelined through rueidis, with no limiter.", redisCallers),
+		columns: []string{"case", "Weir", "redis_rate", "ulule", "INCR", "ratio", "target", "result"},
+	}
+	rest := &table{title: "Redis: the cost of a decision", columns: []string{"what", "Weir", "beside", "its figure", "ratio", "target", "result"}}
+	defer h.print(rates, rest)
+	return inScope(func(run *scope) {
+		server := redistest.Start(run)
+		f := openRedisField(run, server.Addr, false)
+		f.raceRates(h, rates, "10k keys", 10_000, 5)
+		f.raceRates(h, rates, "one hot key", 1, 10)
+		f.raceLatency(h, rest)
+		f.raceServerCPU(h, rest, server)
+		f.countRoundTrips(h, rest)
+		f.raceLease(h, rest)
+		if h.wants("Cluster") {
+			openRedisField(run, redistest.StartCluster(run)[0].Addr, true).raceRates(h, rates, "Cluster, 10k keys", 10_000, 2)
+		}
+	})
+}
+
+func (f *redisField) raceRates(h *harness, t *table, label string, keys int, target float64) {
+	if !h.wants(label) {
+		return
+	}
+	times := must(h.race(load{cpus: 2, workers: redisCallers},
+		admitting("Weir", f.weir, keys, redisCallers), admitting("redis_rate", f.redisRate, keys, redisCallers),
+		admitting("ulule", f.ulule, keys, redisCallers), admitting("INCR", f.incrOnly, keys, redisCallers)))
+	peer, goal := min(times[1].ns, times[2].ns), fmt.Sprintf("%vx the faster peer", target)
+	if f.store.KeysApart() {
+		peer, goal = times[1].ns, fmt.Sprintf("%vx redis_rate", target)
+	}
+	ratio := peer / times[0].ns
+	t.add(label, times[0].rateCell(), times[1].rateCell(), times[2].rateCell(), times[3].rateCell(), ratioCell(ratio), goal, metCell(ratio >= target))
+}
+
+func (f *redisField) raceLatency(h *harness, t *table) {
+	const label = "one caller, median latency"
+	if !h.wants(label) {
+		return
+	}
+	var latencies [2][]float64
+	timed := func(i int, allow allowFunc) allowFunc {
+		return func(key string) (bool, error) {
+			start := time.Now()
+			ok, err := allow(key)
+			latencies[i] = append(latencies[i], float64(time.Since(start))/1e3)
+			return ok, err
+		}
+	}
+	must(h.race(load{cpus: 2, workers: 1}, admitting("Weir", timed(0, f.weir), 10_000, 1), admitting("redis_rate", timed(1, f.redisRate), 10_000, 1)))
+	ours, theirs := medianOf(latencies[0]), medianOf(latencies[1])
+	t.add(label, fmt.Sprintf("%.1f µs", ours), "redis_rate", fmt.Sprintf("%.1f µs", theirs), ratioCell(ours/theirs), "at most 1.1x", metCell(ours <= 1.1*theirs))
+}
+
+func (f *redisField) raceServerCPU(h *harness, t *table, server *redistest.Server) {
+	const label = "Redis CPU a decision, 256 callers"
+	if !h.wants(label) {
+		return
+	}
+	cpuMicros := func() (total float64) {
+		for line := range strings.Lines(server.Text("INFO", "cpu")) {
+			if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); name == "used_cpu_sys" || name == "used_cpu_user" {
+				total += must(strconv.ParseFloat(value, 64)) * 1e6
+			}
+		}
+		return total
+	}
+	var each [2][]float64
+	for range h.rounds {
+		for i, c := range []contestant{admitting("Weir", f.weir, 10_000, redisCallers), admitting("redis_rate", f.redisRate, 10_000, redisCallers)} {
+			before := cpuMicros()
+			jobs := must(h.timeRound(c, load{cpus: 2, workers: redisCallers})).jobs
+			each[i] = append(each[i], (cpuMicros()-before)/jobs)
+		}
+	}
+	ours, theirs := medianOf(each[0]), medianOf(each[1])
+	t.add(label, fmt.Sprintf("%.2f µs", ours), "redis_rate", fmt.Sprintf("%.2f µs", theirs), ratioCell(ours/theirs), "at most 0.25x", metCell(ours <= theirs/4))
+}
+
+func (f *redisField) countRoundTrips(h *harness, t *table) {
+	const label, requests = "round trips for three limits", 1000
+	if !h.wants(label) {
+		return
+	}
+	a, b, c := f.limiter("a", redisBudget), f.limiter("b", redisBudget), f.limiter("c", redisBudget)
+	before := f.store.Stats().Calls
+	for i := range requests {
+		must(weir.AllowAll(context.Background(), a.Check(newKey(i), 1), b.Check("tenant", 1), c.Check("", 1)))
+	}
+	trips := float64(f.store.Stats().Calls-before) / requests
+	t.add(label, fmt.Sprintf("%.2f", trips), "", "", "", "one", metCell(trips == 1))
+}
+
+func (f *redisField) raceLease(h *harness, t *table) {
+	const label, budget = "leased hot key", 1_000_000_000_000
+	if !h.wants(label) {
+		return
+	}
+	memory := must(weirBucket.open(budget, year))
+	for _, cpus := range cpuCounts {
+		before := f.store.Stats().Calls
+		times := must(h.race(load{cpus: cpus, workers: cpus},
+			admitting("lease", f.allow("leased", budget, weir.WithLease()), 1, cpus), admitting("memory", memory, 1, cpus)))
+		ratio, perCall := times[0].ns/times[1].ns, times[0].jobs/math.Max(float64(f.store.Stats().Calls-before), 1)
+		what := fmt.Sprintf("%s, %d CPU", label, cpus)
+		t.add(what+": time", times[0].nsCell()+" ns", "the memory store", times[1].nsCell()+" ns", ratioCell(ratio), "at most 2x", metCell(ratio <= 2))
+		t.add(what+": decisions a call", fmt.Sprintf("%.0f", perCall), "", "", "", "at least 100", metCell(perCall >= 100))
+	}
+}

@@ -1,0 +1,193 @@
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+const (
+	connectTimeout  = time.Second
+	sentinelTimeout = 300 * time.Millisecond // for a primary under Sentinel
+	reconnectEvery  = 100 * time.Millisecond
+	// topologyEvery is how soon a failover is found if no message or error tells of it.
+	topologyEvery = 500 * time.Millisecond
+	lanesEvery    = 5 * time.Second
+)
+
+// Dial is [Open] for settings that a URL cannot carry. It overrides those that
+// could send a charge twice or leave a failover unnoticed.
+func Dial(option rueidis.ClientOption, opts ...Option) (*Store, error) {
+	s, err := newStore(opts)
+	if err != nil {
+		return nil, err
+	}
+	s.owned = true
+	option.DisableRetry, option.ConnLifetime, option.DisableCache = true, 0, true
+	// A lane batches by itself. A pooled connection, used directly, saves two hand-offs between goroutines.
+	option.DisableAutoPipelining, option.PipelineMultiplex = true, -1
+	option.BlockingPoolCleanup, option.BlockingPoolMinSize = time.Minute, 1
+	option.ReadBufferEachConn, option.WriteBufferEachConn = 64<<10, 64<<10
+	if option.Sentinel.MasterSet != "" { // the client follows no failover while it waits on a primary that hangs
+		option.Dialer.Timeout = cmp.Or(option.Dialer.Timeout, sentinelTimeout)
+		option.ConnWriteTimeout = cmp.Or(option.ConnWriteTimeout, sentinelTimeout)
+	}
+	option.Dialer.Timeout = cmp.Or(option.Dialer.Timeout, connectTimeout)
+	option.Sentinel.Dialer.Timeout = cmp.Or(option.Sentinel.Dialer.Timeout, connectTimeout)
+	option.ConnWriteTimeout = cmp.Or(option.ConnWriteTimeout, patience)
+	option.Sentinel.TopologyRefreshInterval = topologyEvery
+	option.ClusterOption.ShardsRefreshInterval = topologyEvery
+
+	if err = s.connect(option); err == nil {
+		err = s.Err()
+	}
+	if isMisconfigured(err) {
+		s.stop()
+		_ = s.Close()
+		return nil, fmt.Errorf("redisstore: %s refuses these settings: %w", strings.Join(option.InitAddress, ", "), err)
+	}
+	if s.route.Load().client == nil {
+		s.log.Warn("Redis is unavailable; each limit follows its on_store_error", "error", err)
+		s.goroutines.Go(func() {
+			for s.sleep(reconnectEvery) {
+				if s.connect(option) == nil {
+					s.log.Info("Redis is reached; limits are shared")
+					return
+				}
+			}
+		})
+	}
+	return s, nil
+}
+
+func (s *Store) connect(option rueidis.ClientOption) error {
+	client, err := rueidis.NewClient(option)
+	if err != nil {
+		if client != nil {
+			client.Close()
+		}
+		s.route.Store(&route{err: notApplied(err)})
+		return err
+	}
+	s.attach(client)
+	return nil
+}
+
+// isMisconfigured tells the errors that no waiting will cure.
+func isMisconfigured(err error) bool {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return true
+	}
+	redisErr, ok := errors.AsType[*rueidis.RedisError](err)
+	return ok && slices.ContainsFunc(
+		[]string{"WRONGPASS", "NOAUTH", "NOPERM", "AUTH ", "DB index", "Error compiling script", "can't run this command"},
+		func(sign string) bool { return strings.Contains(redisErr.Error(), sign) })
+}
+
+// attach starts the lanes and probes the first.
+func (s *Store) attach(client rueidis.Client) {
+	cluster := client.Mode() == rueidis.ClientModeCluster
+	r := &route{client: client, lanes: []*lane{s.newLane(client)}}
+	if cluster {
+		r.bySlot = new([slotCount]uint16)
+		r = s.replan(r)
+	}
+	if r.lanes[0].probe() == nil {
+		s.warnOfEviction(client)
+	}
+	s.route.Store(r)
+	if cluster {
+		s.goroutines.Go(func() {
+			for s.sleep(lanesEvery) {
+				s.route.Store(s.replan(s.route.Load()))
+			}
+		})
+	}
+}
+
+// sleep reports whether the store is still open after d.
+func (s *Store) sleep(d time.Duration) bool {
+	select {
+	case <-s.ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// replan gives each primary of a Cluster a lane. The client does the routing, so
+// a plan that is out of date only lets one primary's trouble touch another's keys.
+func (s *Store) replan(old *route) *route {
+	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
+	defer cancel()
+	ranges, err := old.client.Do(ctx, old.client.B().ClusterSlots().Build()).ToArray()
+	if err != nil {
+		return old
+	}
+	var owners [slotCount]string
+	for _, message := range ranges {
+		fields, _ := message.ToArray()
+		if len(fields) < 3 {
+			return old
+		}
+		first, _ := fields[0].AsInt64()
+		last, _ := fields[1].AsInt64()
+		primary, _ := fields[2].ToArray()
+		if len(primary) < 3 {
+			return old
+		}
+		id, _ := primary[2].ToString()
+		for slot := max(first, 0); slot <= min(last, slotCount-1); slot++ {
+			owners[slot] = id
+		}
+	}
+	r := &route{client: old.client, lanes: slices.Clip(old.lanes), bySlot: new([slotCount]uint16)}
+	laneOf := map[string]uint16{}
+	for slot, id := range owners {
+		i, ok := laneOf[id]
+		if !ok {
+			i = uint16(len(laneOf))
+			if laneOf[id] = i; int(i) == len(r.lanes) {
+				r.lanes = append(r.lanes, s.newLane(old.client))
+			}
+		}
+		r.bySlot[slot] = i
+	}
+	r.aimProbes(len(laneOf))
+	return r
+}
+
+// aimProbes gives each of the first n lanes a digest that belongs to it.
+func (r *route) aimProbes(n int) {
+	aimed := make([]bool, n)
+	for i := 0; n > 0 && i < 4*slotCount; i++ {
+		if d := digestOf(fmt.Sprint(i)); !aimed[r.bySlot[d.slot()]] {
+			aimed[r.bySlot[d.slot()]] = true
+			r.lanes[r.bySlot[d.slot()]].probeAt.Store(&d)
+			n--
+		}
+	}
+}
+
+// warnOfEviction is silent if the server will not say.
+func (s *Store) warnOfEviction(client rueidis.Client) {
+	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
+	defer cancel()
+	info, _ := client.Do(ctx, client.B().Info().Section("memory").Build()).ToString()
+	field := func(name string) string {
+		_, rest, _ := strings.Cut(info, "\n"+name+":")
+		value, _, _ := strings.Cut(rest, "\r")
+		return value
+	}
+	if policy := field("maxmemory_policy"); policy != "" && policy != "noeviction" && field("maxmemory") != "0" {
+		s.log.Warn("Redis may evict Weir's keys when it is full, which resets limits; set maxmemory-policy to noeviction",
+			"maxmemory_policy", policy)
+	}
+}

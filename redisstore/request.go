@@ -1,0 +1,69 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/algo"
+)
+
+// A request is one decision on its way through a lane. It holds no pointer to the
+// caller's ops, which the caller is free to reuse once it has given up.
+type request struct {
+	phase atomic.Uint32
+	done  chan struct{}
+
+	begun, deadline  algo.Micros // on the local clock
+	earliest, latest algo.Micros // on Redis's: the bounds of its calendar windows
+	digest           digest      // of its last op
+	slot             uint16
+	ops              []encodedOp
+	buffer           []byte
+
+	next *request // in its run
+
+	// The lane sets these before it signals done.
+	answers string // empty if the script did not run it, and it is to be sent again
+	ahead   int    // its place in a run that was answered as one
+	clock   algo.Micros
+	err     error
+}
+
+// The phases. A caller may abandon a request that is still queued, and then it is never sent.
+const (
+	queued = iota
+	sent
+	abandoned
+)
+
+var requests = sync.Pool{New: func() any { return &request{done: make(chan struct{}, 1)} }}
+
+// patience is how long a request waits if its context has no deadline.
+const patience = 5 * time.Second
+
+var started = time.Now()
+
+// localNow reads a monotonic clock. A lane's offset turns it into Redis's.
+func localNow() algo.Micros { return algo.Span(time.Since(started)) }
+
+func (r *request) start(ctx context.Context) {
+	r.begun = localNow()
+	r.deadline = r.begun + algo.Span(patience)
+	if deadline, ok := ctx.Deadline(); ok {
+		r.deadline = algo.Span(deadline.Sub(started))
+	}
+}
+
+// finish hands r back to its caller, and returns the next request of its run.
+func (r *request) finish(answers string, clock algo.Micros, err error) (next *request) {
+	r.answers, r.clock, r.err, next = answers, clock, err, r.next
+	r.done <- struct{}{}
+	return next
+}
+
+// notApplied marks an error after which nothing can have been charged.
+func notApplied(cause error) error { return fmt.Errorf("%w: %w", weir.ErrNotApplied, cause) }

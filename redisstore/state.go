@@ -1,0 +1,143 @@
+package redisstore
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/algo"
+)
+
+// A state is a run of sections: a tag, then little-endian float64s. Each starts
+// with the time of its last write and the time at which it ends.
+const (
+	bucketTag = 'B' // then the remainder, and the limit's count, period and capacity
+	windowTag = 'W' // then the last charge's time, two counts, the window's start, and the limit's period and grid
+	ledgerTag = 'L' // then the entries' total and first expiry
+	marksTag  = 'M' // then the end of a pause, the refunded time and the epoch
+	// noteTag is only in replies: a ledger's total, when the op would fit, and when it ends.
+	noteTag = 'N'
+)
+
+var sectionSizes = [256]int{bucketTag: 49, windowTag: 65, ledgerTag: 33, marksTag: 41, noteTag: 25}
+
+// The script replies with its clock and, for each op, an answer: a Take's state as it found it, and an outcome.
+const (
+	fits = 1 // or else 0
+	// runAdmitted, plus how many were admitted, is the outcome of a run of plain ops, which has one answer.
+	runAdmitted = 128
+)
+
+var errBadReply = errors.New("redisstore: the script's reply is malformed")
+
+type section string
+
+func (s section) number(i int) int64 {
+	b := s[1+8*i:][:8]
+	bits := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
+		uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+	return int64(math.Float64frombits(bits))
+}
+
+func (s section) time(i int) algo.Micros { return algo.Micros(s.number(i)) }
+
+// cutAnswer cuts the next op's state and outcome from a reply. The answer is empty if the reply is malformed.
+func cutAnswer(reply string) (answer, rest string) {
+	for n := 0; n < len(reply); n += sectionSizes[reply[n]] {
+		if sectionSizes[reply[n]] == 0 {
+			return reply[:n+1], reply[n+1:]
+		}
+	}
+	return "", ""
+}
+
+func outcome(answer string) byte { return answer[len(answer)-1] }
+
+// report sets each op's result from its answer.
+// ahead is how many repeats of the op came before it.
+func report(ops []weir.Op, answers string, ahead int, clock algo.Micros) {
+	if admitted := int(outcome(answers)) - runAdmitted; admitted >= 0 {
+		reportTake(&ops[0], answers, clock, min(ahead, admitted), ahead < admitted, true)
+		return
+	}
+	admitted := true
+	for i, rest := 0, answers; i < len(ops); i++ {
+		var answer string
+		answer, rest = cutAnswer(rest)
+		admitted = admitted && (outcome(answer) == fits || ops[i].Verb != weir.Take || ops[i].Advisory)
+	}
+	for i := range ops {
+		var answer string
+		answer, answers = cutAnswer(answers)
+		if op := &ops[i]; op.Verb == weir.Take {
+			reportTake(op, answer, clock, 0, outcome(answer) == fits, admitted)
+		} else {
+			op.Result = weir.Result{OK: outcome(answer) == fits}
+		}
+	}
+}
+
+// reportTake repeats the script's step on the state that it found, to work out the numbers.
+// The op was charged the given number of times before its own step.
+func reportTake(op *weir.Op, answer string, clock algo.Micros, before int, ok, admitted bool) {
+	var (
+		limits [2]algo.Limit
+		state  algo.State
+	)
+	limits[0] = op.Limit.Numbers()
+	l := &limits[0]
+	now := decode(&state, answer, l, &limits[1], l.Capacity-op.Reserve-op.Amount, clock)
+	if state.Adopt(l, now); before > 0 {
+		state.Charge(now, int64(before)*op.Amount, 0, false, false)
+	}
+	ask := algo.Ask{Amount: op.Amount, Most: op.Most, Reserve: op.Reserve, MaxWait: algo.Span(max(op.MaxWait, 0))}
+	grant := algo.Grant{OK: true, Amount: op.Amount}
+	if !op.Force {
+		grant = state.Judge(l, now, ask)
+	}
+	if grant.OK = ok; !ok && !op.Dry && op.Pause >= time.Microsecond && state.Marks.Paused <= now {
+		state.Marks.Paused = min(now+algo.Span(op.Pause), algo.Horizon)
+		grant = state.Rejudge(l, now, ask, grant)
+	}
+	receipt := algo.Receipt{ID: op.Receipt.ID}
+	if ok && admitted && !op.Dry && grant.Amount > 0 {
+		receipt = state.Charge(now, grant.Amount, receipt.ID, grant.Wait > 0, false)
+	}
+	op.Receipt, op.Result = weir.Receipt(receipt), weir.Result(state.Result(l, now, op.Reserve, grant))
+}
+
+// decode fills state with the section of l's shape and the marks, and returns the step's
+// time. If the state was written under another limit, other is made to stand for that.
+func decode(state *algo.State, answer string, l, other *algo.Limit, target int64, now algo.Micros) algo.Micros {
+	var marksEnd algo.Micros
+	shape := l.Kind.Shape()
+	for size := 0; len(answer) > 1; answer = answer[size:] {
+		size = sectionSizes[answer[0]]
+		s := section(answer[:size])
+		switch tag := s[0]; {
+		case tag == noteTag:
+			state.Ledger, state.Under = algo.Outline(s.number(0), target, s.time(1), s.time(2)), l
+			continue
+		case tag == marksTag:
+			marksEnd, state.Marks = s.time(1), algo.Marks{Paused: s.time(2), Refunded: s.time(3), Epoch: s.number(4)}
+		case tag == bucketTag && shape == algo.BucketShape:
+			*other = algo.Limit{Kind: l.Kind, Count: s.number(3), Period: s.time(4), Capacity: s.number(5)}
+			state.Bucket, state.Under = algo.Bucket{Until: s.time(1), Rem: s.number(2)}, other
+		case tag == windowTag && shape == algo.WindowShape:
+			state.Window = algo.Window{Until: s.time(1), Tally: algo.Tally{Last: s.time(2), Count: s.number(3), Prev: s.number(4)}}
+			if state.Under = l; s.time(6) != l.Period || s.number(7) != gridOf(l) {
+				// A calendar with no zone is unlike every limit, and counts as a fixed window does.
+				*other, state.Under = algo.Limit{Kind: algo.Calendar, Period: s.time(6)}, other
+				if s.number(7) < 0 {
+					other.Kind = algo.SlidingWindow
+				}
+			}
+		}
+		now = max(now, s.time(0))
+	}
+	if marksEnd <= now {
+		state.Marks = algo.Marks{}
+	}
+	return now
+}

@@ -1,0 +1,180 @@
+// Package redisstore keeps Weir's counts in Redis 7 or Valkey, so that a fleet shares each limit.
+// It works with one server, Sentinel and Cluster.
+//
+// Decisions are exact, on Redis's clock. Those that arrive together are sent as one call of
+// one script. None is ever sent twice, and none runs after its caller has given up.
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/algo"
+)
+
+// DefaultPrefix starts every key, unless [WithPrefix] sets another.
+const DefaultPrefix = "weir:"
+
+// MaxOps is the most checks in one decision.
+const MaxOps = 2048
+
+// ErrClosed is the error of a store that has been closed.
+var ErrClosed = errors.New("redisstore: the store is closed")
+
+// Store is a [weir.Store] in Redis. It is safe for concurrent use.
+type Store struct {
+	prefix string
+	log    *slog.Logger
+	clock  func() time.Time // a test's, in place of Redis's
+
+	route atomic.Pointer[route]
+	owned bool // whether Close closes the client
+
+	calls, decisions atomic.Int64
+
+	ctx        context.Context // ends at Close
+	stop       context.CancelFunc
+	goroutines sync.WaitGroup
+	closing    sync.Once
+}
+
+// A route is how to reach Redis at present.
+type route struct {
+	client rueidis.Client // nil until Redis has been reached
+	err    error          // why it has not
+	lanes  []*lane
+	bySlot *[slotCount]uint16 // each slot's lane, on a Cluster
+}
+
+// An Option configures a store.
+type Option func(*Store)
+
+// WithPrefix starts every key with prefix, which cannot have braces. Stores with different prefixes share nothing.
+func WithPrefix(prefix string) Option { return func(s *Store) { s.prefix = prefix } }
+
+// WithLogger logs outages and warnings to log instead of [slog.Default].
+func WithLogger(log *slog.Logger) Option { return func(s *Store) { s.log = log } }
+
+// New returns a store on a client of the caller's, which Close leaves open.
+// The client's ConnLifetime must be 0, or it may send a charge twice.
+func New(client rueidis.Client, opts ...Option) (*Store, error) {
+	s, err := newStore(opts)
+	if err != nil {
+		return nil, err
+	}
+	s.attach(client)
+	return s, nil
+}
+
+func newStore(opts []Option) (*Store, error) {
+	s := &Store{prefix: DefaultPrefix, log: slog.Default()}
+	for _, opt := range opts {
+		opt(s)
+	}
+	if strings.ContainsAny(s.prefix, "{}") {
+		return nil, fmt.Errorf("%w key prefix %q: braces would put every key in one Cluster slot", weir.ErrInvalid, s.prefix)
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Apply implements [weir.Store]. It fails at once while Redis is known to be down.
+func (s *Store) Apply(ctx context.Context, ops []weir.Op) error {
+	route := s.route.Load()
+	switch {
+	case len(ops) == 0:
+		return nil
+	case len(ops) > MaxOps:
+		return fmt.Errorf("%w decision of %d checks: the most on Redis is %d", weir.ErrInvalid, len(ops), MaxOps)
+	case route.client == nil:
+		return route.err
+	}
+	for i := 1; i < len(ops) && route.bySlot != nil; i++ {
+		if ops[i].Key != ops[0].Key {
+			return fmt.Errorf("%w ops: on a Cluster, one step takes one key", weir.ErrInvalid)
+		}
+	}
+
+	r := requests.Get().(*request)
+	r.start(ctx)
+	var lane *lane
+	for clock := s.estimate(route.lanes[0]); ; clock = max(r.clock, s.estimate(lane)) {
+		r.encode(s.prefix, ops, clock)
+		if lane = route.lanes[0]; route.bySlot != nil {
+			r.slot = r.digest.slot()
+			lane = route.lanes[route.bySlot[r.slot]]
+		}
+		if err := lane.do(ctx, r); err != nil {
+			return err // the lane may still hold r
+		}
+		if r.answers != "" {
+			break
+		}
+	}
+	report(ops, r.answers, r.ahead, r.clock)
+	r.answers = ""
+	requests.Put(r)
+	return nil
+}
+
+// estimate returns a time that the clock of a lane's server has surely reached.
+func (s *Store) estimate(l *lane) algo.Micros {
+	if s.clock != nil {
+		return algo.Micros(s.clock().UnixMicro())
+	}
+	return localNow() + algo.Micros(l.offset.Load())
+}
+
+// KeysApart implements [weir.ShardedStore]: on a Cluster, only checks with the same key are atomic together.
+func (s *Store) KeysApart() bool {
+	route := s.route.Load()
+	return route.client == nil || route.bySlot != nil
+}
+
+// Err returns why Redis, or a primary of the Cluster, is held to be down; or nil.
+func (s *Store) Err() error {
+	route := s.route.Load()
+	if route.client == nil {
+		return route.err
+	}
+	for _, l := range route.lanes {
+		if err := l.down.Load(); err != nil {
+			return *err
+		}
+	}
+	return nil
+}
+
+// Stats counts a store's traffic.
+type Stats struct {
+	Calls     int64 // runs of the script that had a decision
+	Decisions int64 // sent in them
+}
+
+// Stats returns the counts since the store was opened.
+func (s *Store) Stats() Stats { return Stats{s.calls.Load(), s.decisions.Load()} }
+
+// Close gives leases back and sends quota use that an outage held up, for at most
+// a second, and then stops the store. It reports what could not be sent.
+func (s *Store) Close() (err error) {
+	s.closing.Do(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		err = weir.Flush(ctx, s)
+		s.stop()
+		s.goroutines.Wait()
+		if client := s.route.Swap(&route{err: ErrClosed}).client; client != nil && s.owned {
+			client.Close()
+		}
+	})
+	return err
+}
