@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/table"
 )
 
 // A Batch is one request's checks, charged all or none, with a result for each.
@@ -23,6 +24,9 @@ type Batch struct {
 	delay   time.Duration
 	decided time.Time // set if there is a delay
 	renewal renewal
+
+	plain    bool // decided in requests, with no ops
+	requests [table.MaxTries]table.Request
 }
 
 type entry struct {
@@ -44,13 +48,17 @@ const (
 // Reset empties b for reuse. An unsettled charge stands.
 func (b *Batch) Reset() {
 	b.renewal.stop()
-	clear(b.entries)
 	b.entries, b.ops = b.entries[:0], b.ops[:0]
-	b.allowed, b.open, b.delay = false, false, 0
+	b.allowed, b.open, b.plain, b.delay = false, false, false, 0
 }
 
 // Add appends a check.
-func (b *Batch) Add(c Check) { b.entries = append(b.entries, entry{Check: c, op: -1}) }
+func (b *Batch) Add(c Check) {
+	b.entries = append(b.entries, entry{})
+	e := &b.entries[len(b.entries)-1] // field by field is much faster than a copy
+	e.Limiter, e.Key, e.Cost, e.MaxWait, e.Reserve, e.BlockFor, e.Advisory = c.Limiter, c.Key, c.Cost, c.MaxWait, c.Reserve, c.BlockFor, c.Advisory
+	e.op = -1
+}
 
 // Len returns the number of checks.
 func (b *Batch) Len() int { return len(b.entries) }
@@ -69,7 +77,10 @@ func (b *Batch) Peek(ctx context.Context) error { return b.decide(ctx, peeking) 
 func (b *Batch) Force(ctx context.Context) error { return b.decide(ctx, forcing) }
 
 func (b *Batch) decide(ctx context.Context, mode mode) error {
-	b.allowed, b.open, b.delay = false, false, 0
+	b.allowed, b.open, b.plain, b.delay, b.ops = false, false, false, 0, b.ops[:0]
+	if mode == taking && b.takePlain() {
+		return nil
+	}
 	vetoed := false
 	for i := range b.entries {
 		e := &b.entries[i]
@@ -81,7 +92,6 @@ func (b *Batch) decide(ctx context.Context, mode mode) error {
 		e.never = l.Kind == algo.Blocked || l.Kind != algo.Unlimited && mode != forcing && e.Cost > l.Capacity-e.Reserve
 		vetoed = vetoed || e.never && !e.Advisory
 	}
-	b.ops = b.ops[:0]
 	admitted, err := b.takeByPlace(ctx, mode, vetoed)
 	if err != nil {
 		return err
@@ -129,6 +139,8 @@ func (b *Batch) Limit(i int) Limit {
 func (b *Batch) Result(i int) Result {
 	e := &b.entries[i]
 	switch {
+	case b.plain:
+		return b.plainResult(i)
 	case e.op < 0 && e.never:
 		return Result{}
 	case e.op < 0:
@@ -161,7 +173,7 @@ func (b *Batch) Tightest() int {
 	tightest, highest := -1, int64(0)
 	for i := range b.entries {
 		if e := &b.entries[i]; !e.Advisory {
-			if t := b.tightness(e); tightest < 0 || t > highest {
+			if t := b.tightness(i); tightest < 0 || t > highest {
 				tightest, highest = i, t
 			}
 		}
@@ -169,16 +181,15 @@ func (b *Batch) Tightest() int {
 	return tightest
 }
 
-func (b *Batch) tightness(e *entry) int64 {
-	switch {
+func (b *Batch) tightness(i int) int64 {
+	switch e, r := &b.entries[i], b.Result(i); {
 	case e.never && e.op < 0:
 		return unlimited
 	case e.never:
 		return unlimited - 1
-	case e.op < 0:
-		return -unlimited
-	case b.ops[e.op].Result.OK:
-		return -b.ops[e.op].Result.Remaining
+	case r.OK:
+		return -r.Remaining
+	default:
+		return 1 + int64(r.RetryAfter)
 	}
-	return 1 + int64(b.ops[e.op].Result.RetryAfter)
 }

@@ -51,15 +51,11 @@ func tryAll(d *Decision, checks []Check) (done bool) {
 	}
 	var requests [table.MaxTries]table.Request
 	for i := range checks {
-		c := &checks[i]
-		l := c.Limiter
-		if l == nil || !l.isPlain(c.Key, c.Cost) || c.Reserve != 0 || c.BlockFor != 0 || c.Advisory || l.clock != checks[0].Limiter.clock {
+		if !checks[i].asPlain(&requests[i], checks[0].Limiter) {
 			return false
 		}
-		r := &requests[i]
-		r.Label, r.Place, r.Cost = l.label, l.label.Place(c.Key), c.Cost
 	}
-	if !table.TryAll(requests[:len(checks)], checks[0].Limiter.clock.now()) {
+	if _, done := table.TryAll(requests[:len(checks)], checks[0].Limiter.clock.now()); !done {
 		return false
 	}
 	tightest := 0
@@ -69,6 +65,16 @@ func tryAll(d *Decision, checks []Check) (done bool) {
 		}
 	}
 	checks[tightest].Limiter.describe(d, requests[tightest].Standing)
+	return true
+}
+
+// asPlain fills r if the memory store may decide c without an Op, on the clock of the limiter first.
+func (c *Check) asPlain(r *table.Request, first *Limiter) bool {
+	l := c.Limiter
+	if l == nil || !l.isPlain(c.Key, c.Cost) || c.Reserve != 0 || c.BlockFor != 0 || c.Advisory || l.clock != first.clock {
+		return false
+	}
+	r.Label, r.Place, r.Cost = l.label, l.label.Place(c.Key), c.Cost
 	return true
 }
 

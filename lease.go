@@ -102,7 +102,7 @@ func (l *lease) want() int64 {
 	if limit.Kind == algo.TokenBucket || l.askedAt >= l.restAt {
 		return min(l.demand/4, limit.Capacity/10)
 	}
-	return min(l.demand/4, l.remaining/16)
+	return min(l.demand/4, l.remaining/64)
 }
 
 // order has a Take that the lease could not answer bring a slice too, unless one is on its way.

@@ -34,7 +34,7 @@ func TestOneLeasingNodeAdmitsTheWholeLimit(t *testing.T) {
 				time.Sleep(10 * time.Millisecond)
 				got += passes(t, nodes[0], "k", want)
 			}
-			if calls := links[0].calls.Load(); got != want || calls > 400 {
+			if calls := links[0].calls.Load(); got != want || calls > int64(want/20+120) {
 				t.Errorf("%s: %d admitted in %d calls", limit, got, calls)
 			}
 		})

@@ -3,7 +3,9 @@ package weir_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
@@ -60,12 +62,13 @@ func TestChecksOfOneCountAddUp(t *testing.T) {
 	}
 }
 
-// Allow and AllowAll take a short cut on the memory store; a Hold does not.
+// Plain requests take short cuts on the memory store, and none on any other.
 func TestShortCutsAgreeWithTheFullPath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var quick, full []*weir.Limiter
+		remote := weir.WithStore(newLink())
 		for _, limit := range []string{"7/s burst 9", "20/3s fixed-window", "11/2s sliding-window", "9/s sliding-log", "3/700ms"} {
-			quick, full = append(quick, namedLimiter(t, limit, limit)), append(full, namedLimiter(t, limit, limit))
+			quick, full = append(quick, namedLimiter(t, limit, limit)), append(full, namedLimiter(t, limit, limit, remote))
 		}
 		random := rand.New(rand.NewPCG(7, 0))
 		for i := range 20_000 {
@@ -74,17 +77,35 @@ func TestShortCutsAgreeWithTheFullPath(t *testing.T) {
 				key, cost := strconv.Itoa(random.IntN(2)), 1+random.Int64N(3)
 				a, b = append(a, quick[j].Check(key, cost)), append(b, full[j].Check(key, cost))
 			}
-			got, err := weir.AllowAll(t.Context(), a...)
-			want, _ := weir.ReserveAll(t.Context(), b...)
-			if err != nil || got != want.Decision {
-				t.Fatalf("step %d: got %+v, %v; want %+v", i, got, err, want.Decision)
+			same := func(what string, ask func(checks []weir.Check) any) {
+				if got, want := ask(a), ask(b); !reflect.DeepEqual(got, want) {
+					t.Fatalf("step %d, %s: got %+v; want %+v", i, what, got, want)
+				}
 			}
-			got, err = a[0].Limiter.AllowN(t.Context(), "alone", a[0].Cost)
-			want, _ = b[0].Limiter.Reserve(t.Context(), "alone", b[0].Cost)
-			if err != nil || got != want.Decision {
-				t.Fatalf("step %d, alone: got %+v, %v; want %+v", i, got, err, want.Decision)
+			same("AllowAll", func(checks []weir.Check) any { return fmt.Sprint(weir.AllowAll(t.Context(), checks...)) })
+			same("AllowN", func(checks []weir.Check) any {
+				return fmt.Sprint(checks[0].Limiter.AllowN(t.Context(), "alone", checks[0].Cost))
+			})
+			var held []*weir.Batch
+			same("Take", func(checks []weir.Check) any {
+				batch := new(weir.Batch)
+				for _, c := range checks {
+					batch.Add(c)
+				}
+				results := []any{batch.Take(t.Context())}
+				for j := range checks {
+					results = append(results, batch.Result(j))
+				}
+				held = append(held, batch)
+				return results
+			})
+			time.Sleep(time.Duration(random.IntN(300_000)) * time.Microsecond)
+			if cost := random.Int64N(60); cost < 12 {
+				for _, batch := range held {
+					batch.SetCost(0, cost)
+					_ = batch.Settle(t.Context())
+				}
 			}
-			time.Sleep(time.Duration(random.IntN(100_000)) * time.Microsecond)
 		}
 	})
 }

@@ -19,11 +19,18 @@ func (b *Batch) Settle(context.Context) error {
 		return nil
 	}
 	for i := range b.entries {
-		if e := &b.entries[i]; e.trueCost != e.Cost && e.Limiter.limit.n.Kind != algo.Concurrent && (e.trueCost < 0 || e.trueCost > MaxCost) {
+		e := &b.entries[i]
+		if e.trueCost == e.Cost || e.Limiter.limit.n.Kind == algo.Concurrent {
+			continue
+		}
+		if e.trueCost < 0 || e.trueCost > MaxCost {
 			return fmt.Errorf("%w true cost of %d for %q: it must be from 0 to %d", ErrInvalid, e.trueCost, e.Limiter.name, MaxCost)
 		}
+		b.makeOps()
 	}
-	b.open = false
+	if b.open = false; b.plain {
+		return nil
+	}
 	b.renewal.stop()
 	return b.adjust(func(e *entry, op *Op) (Verb, int64) {
 		switch charged := op.Receipt.Amount; {
@@ -78,6 +85,7 @@ func (b *Batch) Cancel(context.Context) error {
 	}
 	b.open = false
 	b.renewal.stop()
+	b.makeOps()
 	var err error
 	for i := range b.entries {
 		if e := &b.entries[i]; e.op >= 0 {

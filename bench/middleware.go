@@ -39,7 +39,9 @@ func benchMiddleware(h *harness) error {
 		if err != nil {
 			return err
 		}
-		added := func(i int) timing { return timing{times[i].ns - times[0].ns, times[i].allocs - times[0].allocs} }
+		added := func(i int) timing {
+			return timing{ns: times[i].ns - times[0].ns, allocs: times[i].allocs - times[0].allocs}
+		}
 		for i, name := range algorithms {
 			peer, own := added(1), added(2+i)
 			t.add(name, c.label, own.nsCell(), own.allocsCell(), peer.nsCell(), peer.allocsCell(),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/textproto"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir"
@@ -92,12 +93,8 @@ func (c *compiler) limit(field string, r *rule) error {
 	case r.Limit.IsZero():
 		return configErrorf(field+".limit", "rule %q needs a limit, such as 100/min", r.Name)
 	default:
-		if c.store == nil {
-			c.store = weir.NewMemoryStore()
-		}
-		var err error
-		if r.limiter, err = weir.New(r.Name, r.Limit, weir.WithStore(c.store)); err != nil {
-			return &ConfigError{Field: field + ".limit", Err: err}
+		if err := c.openLimiter(field, r); err != nil {
+			return err
 		}
 	}
 	algorithm := r.Limit.Algorithm()
@@ -111,6 +108,55 @@ func (c *compiler) limit(field string, r *rule) error {
 	}
 	c.counts[r.limiter.Name()] = true
 	return nil
+}
+
+// openLimiter adds the rule's options one at a time, so that an error is laid to the field that causes it.
+func (c *compiler) openLimiter(field string, r *rule) (err error) {
+	if err = oneOf(field+".on_store_error", r.OnStoreError, weir.FailLocal, weir.FailAllow, weir.FailDeny); err != nil {
+		return err
+	}
+	if err = oneOf(field+".sync", r.Sync, SyncExact, SyncLease); err != nil {
+		return err
+	}
+	if c.store == nil {
+		c.store = weir.NewMemoryStore()
+	}
+	opts := slices.Clip(c.limiter)
+	for _, o := range []struct {
+		field  string
+		set    bool
+		option weir.Option
+	}{
+		{".limit", true, weir.WithStore(c.store)},
+		{".on_store_error", r.OnStoreError != "" || !r.Fallback.IsZero(), weir.OnStoreError(cmp.Or(r.OnStoreError, weir.FailLocal))},
+		{".fallback", !r.Fallback.IsZero(), weir.WithFallback(r.Fallback)},
+		{".sync", r.Sync == SyncLease, weir.WithLease()},
+	} {
+		if !o.set {
+			continue
+		}
+		opts = append(opts, o.option)
+		if r.limiter, err = weir.New(r.Name, r.Limit, opts...); err != nil {
+			return &ConfigError{Field: field + o.field, Err: err}
+		}
+	}
+	return nil
+}
+
+// oneOf checks that a word, unless it is empty, is one of those known.
+func oneOf[Word ~string](field string, word Word, known ...Word) error {
+	if word == "" || slices.Contains(known, word) {
+		return nil
+	}
+	names := make([]string, len(known))
+	for i, w := range known {
+		names[i] = string(w)
+	}
+	last := len(names) - 1
+	return &ConfigError{
+		Field: field, Err: fmt.Errorf("%q is not %s or %s", word, strings.Join(names[:last], ", "), names[last]),
+		Unknown: string(word), Known: names,
+	}
 }
 
 func (c *compiler) selection(field string, r *rule) (err error) {
@@ -130,11 +176,8 @@ func (c *compiler) key(field string, r *rule) error {
 		r.key = append(r.key, o)
 	}
 	r.OnMissing = cmp.Or(r.OnMissing, MissingIP)
-	if r.OnMissing != MissingIP && r.OnMissing != MissingSkip && r.OnMissing != MissingReject {
-		return &ConfigError{
-			Field: field + ".on_missing", Err: fmt.Errorf("%q is not ip, skip or reject", r.OnMissing),
-			Unknown: string(r.OnMissing), Known: []string{string(MissingIP), string(MissingSkip), string(MissingReject)},
-		}
+	if err := oneOf(field+".on_missing", r.OnMissing, MissingIP, MissingSkip, MissingReject); err != nil {
+		return err
 	}
 	if len(r.key) > 0 && r.OnMissing != MissingSkip {
 		c.policy.preflight = c.intern(&Attribute{Name: "preflight", Kind: KindPreflight})

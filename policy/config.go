@@ -37,7 +37,21 @@ type Rule struct {
 	Cost []Cost
 	// MaxDelay has a bucket hold a request up to this long rather than refuse it.
 	MaxDelay time.Duration
+	// OnStoreError says what the rule does while a shared store cannot answer; [weir.FailLocal] by default.
+	OnStoreError weir.FailureMode
+	// Fallback is the limit that each process then enforces by itself, in place of Limit.
+	Fallback weir.Limit
+	// Sync says how the rule uses a shared store; [SyncExact] by default.
+	Sync Sync
 }
+
+// Sync says how a rule uses a shared store.
+type Sync string
+
+const (
+	SyncExact Sync = "exact" // ask the store about every request
+	SyncLease Sync = "lease" // spend slices of a busy key's budget locally; see [weir.WithLease]
+)
 
 // Match maps attribute names to values. It holds if every attribute has one of
 // its values. In a value, * is any text; [Present] and [Absent] test for a value;

@@ -92,7 +92,7 @@ func (p *Policy) plan(v *Verdict, req *Request) error {
 		v.batch.Add(weir.Check{Limiter: r.limiter, Key: key, Cost: cost, MaxWait: r.maxWait(req.MaxWait)})
 		v.Limits = append(v.Limits, Standing{})
 		s := &v.Limits[len(v.Limits)-1]
-		s.Rule, s.Index, s.Key, s.Limit, s.Cost, s.Shown = r.Name, i, key, r.Limit, cost, len(r.key) > 0
+		s.Rule, s.Index, s.Key, s.Cost, s.Shown = r.Name, i, key, cost, len(r.key) > 0
 	}
 	return q.err
 }
@@ -124,7 +124,7 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 	}
 	for i := range v.Limits {
 		s, res := &v.Limits[i], v.batch.Result(i)
-		s.Refused = !res.OK && !v.Allowed
+		s.Limit, s.Refused = v.batch.Limit(i), !res.OK && !v.Allowed
 		s.Used, s.Remaining, s.RetryAfter, s.ResetAfter = res.Used, res.Remaining, res.RetryAfter, res.ResetAfter
 		algorithm := s.Limit.Algorithm()
 		s.Shown = (s.Shown || s.Refused) && algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited

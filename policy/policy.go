@@ -42,11 +42,17 @@ type Policy struct {
 type Option func(*options)
 
 type options struct {
-	store weir.Store
+	store   weir.Store
+	limiter []weir.Option
 }
 
 // WithStore keeps the counts in s. By default a policy has a memory store of its own.
 func WithStore(s weir.Store) Option { return func(o *options) { o.store = s } }
+
+// WithLimiterOptions applies opts, such as [weir.WithTimeout], to every rule's limiter. A rule's own fields win.
+func WithLimiterOptions(opts ...weir.Option) Option {
+	return func(o *options) { o.limiter = append(o.limiter, opts...) }
+}
 
 // New compiles cfg, which must not be changed afterwards. A fault in it is a [*ConfigError].
 func New(cfg Config, opts ...Option) (*Policy, error) {

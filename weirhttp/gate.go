@@ -93,7 +93,9 @@ func (x *exchange) end(original *http.Request, v *policy.Verdict) {
 		x.gate.log(original, "weirhttp: a concurrency slot was not freed and will expire", err)
 	}
 	v.Release()
-	x.writer.stamp(http.StatusOK)
+	if !x.writer.hijacked {
+		x.writer.stamp(http.StatusOK)
+	}
 	x.copyBack(original)
 }
 

@@ -27,10 +27,10 @@ func (f policyFlags) exactlyOne() error {
 	return nil
 }
 
-// load builds the policy on store. trustedProxies is for --limit; a file names its own.
-func (f policyFlags) load(store weir.Store, trustedProxies []string) (*policy.Policy, error) {
+// load builds the policy with opts. trustedProxies is for --limit; a file names its own.
+func (f policyFlags) load(trustedProxies []string, opts ...policy.Option) (*policy.Policy, error) {
 	if f.Policy != "" {
-		return policyfile.Load(f.Policy, policy.WithStore(store))
+		return policyfile.Load(f.Policy, opts...)
 	}
 	limit, err := weir.ParseLimit(f.Limit)
 	if err != nil {
@@ -38,5 +38,5 @@ func (f policyFlags) load(store weir.Store, trustedProxies []string) (*policy.Po
 	}
 	config := policy.SingleLimit(limit)
 	config.TrustedProxies = trustedProxies
-	return policy.New(config, policy.WithStore(store))
+	return policy.New(config, opts...)
 }

@@ -50,7 +50,7 @@ func (c *replayCommand) Run() error {
 	if c.Decisions {
 		opts.Decisions = os.Stdout
 	}
-	load := func(store weir.Store) (*policy.Policy, error) { return c.load(store, nil) }
+	load := func(store weir.Store) (*policy.Policy, error) { return c.load(nil, policy.WithStore(store)) }
 	report, err := replay.Run(context.Background(), load, logs, opts)
 	if err != nil {
 		return err

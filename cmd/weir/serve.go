@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/api"
 	"github.com/weir/weir/internal/server/proxy"
@@ -26,7 +25,12 @@ func (c *serveCommand) Run() error {
 	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
 
 	log := c.logger()
-	pol, err := c.rules().load(weir.NewMemoryStore(weir.WithMaxMemory(int64(c.MaxMemory))), c.TrustedProxies)
+	stores, err := c.open(log)
+	if err != nil {
+		return err
+	}
+	defer stores.close(log)
+	pol, err := c.rules().load(c.TrustedProxies, stores.options...)
 	if err != nil {
 		return err
 	}
@@ -40,7 +44,7 @@ func (c *serveCommand) Run() error {
 			return err
 		}
 	}
-	endpoints, err := c.endpoints(pol, log)
+	endpoints, err := c.endpoints(pol, stores, log)
 	if err != nil {
 		return err
 	}
@@ -70,7 +74,7 @@ func (c *serveCommand) rules() policyFlags {
 	return c.policyFlags
 }
 
-func (c *serveCommand) endpoints(pol *policy.Policy, log *slog.Logger) (endpoints []server.Endpoint, err error) {
+func (c *serveCommand) endpoints(pol *policy.Policy, stores *stores, log *slog.Logger) (endpoints []server.Endpoint, err error) {
 	var certificate *tls.Config
 	if c.TLSCert != "" {
 		if certificate, err = server.LoadCertificate(c.TLSCert, c.TLSKey); err != nil {
@@ -94,7 +98,7 @@ func (c *serveCommand) endpoints(pol *policy.Policy, log *slog.Logger) (endpoint
 	}
 	if c.API != off {
 		// A token read from a file usually ends in a newline.
-		handler := api.New(pol, strings.TrimSpace(c.APIToken), log)
+		handler := api.New(pol, strings.TrimSpace(c.APIToken), stores.health, log)
 		e := server.Endpoint{Name: "api", Address: string(c.API), Handler: handler, ClientTimeout: c.ClientTimeout}
 		if c.APITLS {
 			e.TLS = certificate

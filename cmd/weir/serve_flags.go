@@ -18,7 +18,7 @@ import (
 type serveCommand struct {
 	policyFlags
 	TrustedProxies []string `group:"Policy" placeholder:"CIDR" help:"With --limit: the proxies whose X-Forwarded-For is believed; ranges, private or loopback."`
-	MaxMemory      byteSize `group:"Policy" default:"256MiB" help:"The most memory that counts may take."`
+	storeFlags
 
 	Upstream        proxy.Upstream   `group:"Proxy" placeholder:"URL" help:"The service to protect: http://, https:// or h2c://. Without it there is no proxy."`
 	Demo            bool             `group:"Proxy" help:"Protect a built-in sample service, at 5/min unless a limit or policy is given."`

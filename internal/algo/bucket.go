@@ -30,7 +30,8 @@ func bucketAt(l *Limit, now Micros, level wide) Bucket {
 // Refill returns the time in which n units drain, as a bucket charged with them at time 0.
 func (l *Limit) Refill(n int64) Bucket { return bucketAt(l, 0, product(n, l.Period)) }
 
-func (b Bucket) used(l *Limit, now Micros) int64 {
+// Used returns the units in use, rounded up.
+func (b Bucket) Used(l *Limit, now Micros) int64 {
 	return min(b.level(l, now).overUp(int64(l.Period)), MaxUse)
 }
 

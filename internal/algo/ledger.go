@@ -42,6 +42,9 @@ func Outline(total, target int64, fits, until Micros) Ledger {
 	return Ledger{entries: entries, total: total}
 }
 
+// Used returns the units in use as of the last step.
+func (g *Ledger) Used() int64 { return g.total }
+
 // Allocated returns how many entries g has memory for.
 func (g *Ledger) Allocated() int { return cap(g.entries) }
 

@@ -88,7 +88,7 @@ func (s *State) Adopt(l *Limit, now Micros) bool {
 		return false
 	}
 	shape := l.Kind.Shape()
-	if shape == BucketShape && l.Capacity < was.Capacity && s.Bucket.used(was, now) > l.Capacity {
+	if shape == BucketShape && l.Capacity < was.Capacity && s.Bucket.Used(was, now) > l.Capacity {
 		return false
 	}
 	if s.Under = l; !drainAlike(was, l) {
@@ -117,9 +117,9 @@ func drainAlike(a, b *Limit) bool {
 func (s *State) Used(now Micros) int64 {
 	switch s.Under.Kind.Shape() {
 	case BucketShape:
-		return s.Bucket.used(s.Under, now)
+		return s.Bucket.Used(s.Under, now)
 	case WindowShape:
-		return s.Window.used(s.Under, now)
+		return s.Window.Used(s.Under, now)
 	default:
 		return s.Ledger.total
 	}

@@ -13,7 +13,8 @@ type Tally struct {
 	Prev  int64  // in the window before that one, if it slides
 }
 
-func (w *Window) used(l *Limit, now Micros) int64 {
+// Used returns the units in use, rounded up.
+func (w *Window) Used(l *Limit, now Micros) int64 {
 	switch left := w.Until - now; {
 	case left <= 0:
 		return 0
@@ -51,7 +52,7 @@ func (w *Window) charge(l *Limit, now Micros, n int64) {
 
 // Try is the whole step for a plain request, which is charged if wait is 0.
 func (w *Window) Try(l *Limit, now Micros, n int64) (remaining int64, wait Micros) {
-	remaining = l.Capacity - w.used(l, now)
+	remaining = l.Capacity - w.Used(l, now)
 	if remaining < n {
 		return max(remaining, 0), w.wait(l, now, l.Capacity-n)
 	}
@@ -72,7 +73,7 @@ func (w *Window) Rest(l *Limit) Micros {
 
 // convert carries the count into the new limit's window that holds the last charge.
 func (w *Window) convert(from, to *Limit, now Micros) {
-	count := min(max(w.Count, w.used(from, now)), MaxUse)
+	count := min(max(w.Count, w.Used(from, now)), MaxUse)
 	*w = Window{to.until(w.Last), Tally{Last: w.Last, Count: count}}
 }
 

@@ -120,11 +120,13 @@ type Request struct {
 	Place Place
 	Cost  int64
 	Standing
+	Used int64
+	At   algo.Micros
+	Rem  int64 // of a bucket that was charged
 }
 
-// TryAll is Try for requests that are charged all or none. It takes buckets and
-// windows. If any is refused, only the standings of the refused ones hold.
-func TryAll(requests []Request, now algo.Micros) (done bool) {
+// TryAll is Try for requests that are charged all or none. Of several, it takes only buckets and windows.
+func TryAll(requests []Request, now algo.Micros) (admitted, done bool) {
 	var (
 		shards [MaxTries]*Shard
 		was    [MaxTries]undo
@@ -135,26 +137,61 @@ func TryAll(requests []Request, now algo.Micros) (done bool) {
 		shards[i] = r.Place.Shard
 		for j := range i {
 			if requests[j].Place == r.Place {
-				return false
+				return false, false
 			}
 		}
 	}
 	locked := Lock(shards[:len(requests)])
-	tried, refused := 0, false
-	for done = true; done && tried < len(requests); {
-		r := &requests[tried]
-		if r.Standing, done = r.Place.try(r.Label, r.Place.Advance(now), r.Cost, &was[tried]); done {
-			refused = refused || r.Wait > 0
+	tried := 0
+	for admitted, done = true, true; done && tried < len(requests); {
+		r, undo := &requests[tried], &was[tried]
+		if len(requests) == 1 {
+			undo = nil
+		}
+		r.At = r.Place.Advance(now)
+		if r.Standing, done = r.Place.try(r.Label, r.At, r.Cost, undo); done {
+			admitted = admitted && r.Wait == 0
 			tried++
 		}
 	}
-	if refused || !done {
-		for i := range tried {
-			requests[i].Place.restore(requests[i].Label, &was[i])
+	for i := range tried {
+		r := &requests[i]
+		if r.Used = r.Label.Limit.Capacity - r.Remaining; admitted && done {
+			if r.Label.Limit.Kind == algo.TokenBucket {
+				r.Rem = r.Place.buckets.seek(r.Place.print).tag.spare()
+			}
+			continue
+		}
+		if r.Wait == 0 {
+			r.Place.restore(r.Label, &was[i])
+		}
+		if r.Wait == 0 || r.Remaining == 0 { // the standing counts a charge that was undone, or may hide a debt
+			r.Used, r.Rest = r.Place.use(r.Label, r.At)
+			r.Remaining = max(r.Label.Limit.Capacity-r.Used, 0)
 		}
 	}
 	Unlock(locked)
-	return done
+	return admitted, done
+}
+
+// use returns how much a key that has no marks uses, and for how long.
+func (p Place) use(l *Label, now algo.Micros) (used int64, rest algo.Micros) {
+	switch l.Limit.Kind.Shape() {
+	case algo.BucketShape:
+		if s := p.buckets.find(p.print); s != nil {
+			return algo.Bucket{Until: s.until, Rem: s.tag.spare()}.Used(&l.Limit, now), max(s.until-now, 0)
+		}
+	case algo.WindowShape:
+		if s := p.windows.find(p.print); s != nil {
+			w := algo.Window{Until: s.until, Tally: s.rest}
+			return w.Used(&l.Limit, now), max(w.Rest(&l.Limit)-now, 0)
+		}
+	case algo.LedgerShape:
+		if s := p.ledgers.find(p.print); s != nil {
+			return s.rest.Used(), s.until - now
+		}
+	}
+	return 0, 0
 }
 
 // restore undoes a try. If its slot has been swept since, the try charged nothing.

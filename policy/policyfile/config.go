@@ -34,6 +34,10 @@ func (d *decoder) rule(v value) (r policy.Rule) {
 		"limit":      func(v value) { r.Limit = d.limit(v) },
 		"cost":       func(v value) { r.Cost = d.costs(v) },
 		"max_delay":  func(v value) { r.MaxDelay = d.duration(v) },
+
+		"on_store_error": func(v value) { r.OnStoreError = weir.FailureMode(strings.ToLower(d.text(v))) },
+		"fallback":       func(v value) { r.Fallback = d.limit(v) },
+		"sync":           func(v value) { r.Sync = policy.Sync(strings.ToLower(d.text(v))) },
 	})
 	return r
 }

@@ -12,8 +12,8 @@ import (
 )
 
 // New returns the API's handler. If token is not empty, every path but /healthz
-// asks for it.
-func New(pol *policy.Policy, token string, log *slog.Logger) http.Handler {
+// asks for it. storeHealth returns why the store is down, or nil.
+func New(pol *policy.Policy, token string, storeHealth func() error, log *slog.Logger) http.Handler {
 	// Without this, any web page could post to an API on its visitor's loopback.
 	sameOrigin := http.NewCrossOriginProtection()
 	check := server.RequireToken(token, sameOrigin.Handler(&checker{pol, server.Throttled(log)}))
@@ -32,6 +32,11 @@ func New(pol *policy.Policy, token string, log *slog.Logger) http.Handler {
 				return
 			}
 			w.Header()["Content-Type"] = contentTypeJSON
+			// Still 200: the server goes on deciding, and a restart would not bring Redis back.
+			if storeHealth() != nil {
+				_, _ = io.WriteString(w, `{"status":"degraded","store":"unavailable"}`+"\n")
+				return
+			}
 			_, _ = io.WriteString(w, `{"status":"ok"}`+"\n")
 		default:
 			server.WriteProblem(w, http.StatusNotFound, "the API has POST /v1/check and GET /healthz")

@@ -23,7 +23,7 @@ func newAPI(t testing.TB, token string, config policy.Config) http.Handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return New(pol, token, slog.New(slog.DiscardHandler))
+	return New(pol, token, func() error { return nil }, slog.New(slog.DiscardHandler))
 }
 
 func limitedTo(limit string) policy.Config { return policy.SingleLimit(weir.MustLimit(limit)) }

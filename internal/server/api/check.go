@@ -50,6 +50,7 @@ func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	} else if err != nil {
 		c.log.Error("store failed", "error", err)
+		w.Header().Set("Retry-After", "1")
 		server.WriteProblem(w, http.StatusServiceUnavailable, "the store could not decide")
 		return
 	}
