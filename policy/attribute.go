@@ -35,7 +35,10 @@ type Attribute struct {
 	Name  string // the whole name, canonical: header.x-api-key
 	Kind  Kind
 	Field string // what follows the first dot; for a header, as http.Header spells it: X-Api-Key
-	Index int    // its place in [Policy.Attributes]
+	// Part is, for a response.* attribute, "status", "header", "trailer" or "body". Field
+	// is then what follows it: X-Cost for response.header.x-cost, usage.total for response.body.usage.total.
+	Part  string
+	Index int // its place in [Policy.Attributes]
 }
 
 // Kind says where in a request an [Attribute] is found.
@@ -58,7 +61,7 @@ const (
 	KindJWT                   // jwt.<claim>, verified
 	KindClient                // client.<field>
 	KindCountry               // an ISO 3166 code
-	KindResponse              // response.<part>; not known when a request is judged
+	KindResponse              // response.status, .header.<name>, .trailer.<name> or .body.<field>; asked for only to settle
 )
 
 var (

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -14,8 +15,39 @@ type Config struct {
 	TrustedProxies []string
 	// ClientIPHeader is where those proxies put the address; X-Forwarded-For by default.
 	ClientIPHeader string
+	// Attributes defines plain names, each as the first of a list of attributes that is
+	// present. With Client set, plan and priority default to client.plan and client.priority.
+	Attributes map[string][]string
+	// JWT, Client and Country supply jwt.*, client.* and country.
+	JWT, Client, Country *Resolver
+	// Normalizers returns the normalizer that a rule's Normalize names, such as "phone GB".
+	Normalizers func(name string) (Normalizer, error)
+	// Upstreams is searched for the first entry that an admitted request matches.
+	Upstreams []Upstream
 	// Rules all apply to a request that they match, and are charged all or none.
 	Rules []Rule
+}
+
+// A Resolver supplies a family of attributes from the value of another. A value
+// that the request's [Source] has for one of them, or for a name in Config.Attributes, wins.
+type Resolver struct {
+	// From names the attribute to resolve, such as bearer, header.x-api-key or ip.
+	From string
+	// Resolve is called at most once a decision, and only if a rule needs it and From is present.
+	// For ip, value is the whole address. The result is asked for each attribute that is needed;
+	// nil, for an unknown key or an invalid token, has none. An error ends the decision.
+	Resolve func(ctx context.Context, value string) (Source, error)
+}
+
+// A Normalizer returns the one spelling of a value. An error makes the request a
+// bad one; its text goes to the client, so it must not quote the value.
+type Normalizer func(value string) (string, error)
+
+// An Upstream is where a proxy sends the requests that match. Its Match may use
+// the attribute degraded, whose values are the names in [Verdict.Degraded].
+type Upstream struct {
+	Match Match
+	URL   string // http or https
 }
 
 // A Rule gives each key among the requests that it matches a budget.
@@ -43,6 +75,56 @@ type Rule struct {
 	Fallback weir.Limit
 	// Sync says how the rule uses a shared store; [SyncExact] by default.
 	Sync Sync
+
+	// Normalize names a normalizer for the key's first body.* part or, with none, its first part other than ip.
+	Normalize string
+	// Plans replaces Limit by the value of the attribute plan, in any letter case.
+	Plans map[string]weir.Limit
+	// LimitFrom names an attribute that, if present, replaces Limit and Plans. Its value
+	// is a limit, or a bare number that keeps the period and algorithm.
+	LimitFrom string
+	// Settle names the attribute that holds the true cost once the request is served:
+	// a response.* one, or a plain name. If it is absent the estimate stands.
+	Settle string
+	// RefundIf gives the charge back if it holds for the response. In response.status, 5xx is any of 500 to 599.
+	RefundIf Match
+	// Action says what happens to a request that does not fit; [ActionReject] by default.
+	Action Action
+	// BlockFor refuses a key for this long once it is over. Refusals meanwhile do not extend it.
+	BlockFor time.Duration
+	// Reserve keeps a percentage of the budget for each priority and those above it. The shares add up.
+	Reserve map[Priority]float64
+	// Response replaces the HTTP answer to a request that this rule refuses.
+	Response *Response
+	// HideHeaders keeps the rule's numbers from the client.
+	HideHeaders bool
+}
+
+// Action says what a rule does with a request that does not fit it.
+type Action string
+
+// Degrade and shadow rules never refuse or delay, and are charged only if the request fits and is admitted.
+const (
+	ActionReject  Action = "reject"
+	ActionDegrade Action = "degrade" // admit it, and name the rule in Verdict.Degraded
+	ActionShadow  Action = "shadow"  // name the rule in Verdict.Shadowed, and change nothing else
+)
+
+// Priority is a value of the attribute priority. Any other value, or none, is normal.
+type Priority string
+
+// The priorities, from the lowest.
+const (
+	PriorityLow      Priority = "low"
+	PriorityNormal   Priority = "normal"
+	PriorityHigh     Priority = "high"
+	PriorityCritical Priority = "critical"
+)
+
+// A Response is a rule's own answer to the requests that it refuses.
+type Response struct {
+	Status int    // from 200 to 599; 0 keeps the usual one
+	Body   string // empty keeps the usual one
 }
 
 // Sync says how a rule uses a shared store.

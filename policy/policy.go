@@ -36,6 +36,27 @@ type Policy struct {
 	ip, preflight  *Attribute // set if a rule may fall back on them
 	trusted        AddrSet
 	clientIPHeader string
+	upstreams      []upstream
+}
+
+// A Provider gives the policy that is in force. A front door calls Current once a request.
+type Provider interface{ Current() *Policy }
+
+// Current returns p, which so is a [Provider] that never changes.
+func (p *Policy) Current() *Policy { return p }
+
+type upstream struct {
+	Upstream
+	match matcher
+}
+
+// Upstreams returns the upstreams in order.
+func (p *Policy) Upstreams() []Upstream {
+	all := make([]Upstream, len(p.upstreams))
+	for i := range p.upstreams {
+		all[i] = p.upstreams[i].Upstream
+	}
+	return all
 }
 
 // An Option configures [New].

@@ -29,9 +29,24 @@ type Verdict struct {
 	Limits []Standing
 	// Skipped names the rules that matched but exempted the request for lack of their key.
 	Skipped []string
+	// Degraded names the degrade rules that an admitted request did not fit.
+	Degraded []string
+	// Shadowed names the shadow rules that would have refused. It is not for the client.
+	Shadowed []string
+	// Response is that of the rule in RefusedBy, if it has one. It is read-only.
+	Response *Response
+	// Upstream is the URL of the first of [Policy.Upstreams] that an admitted request matches, or "".
+	Upstream string
 
 	batch   weir.Batch // check i belongs to Limits[i]
 	request request
+	policy  *Policy
+	ticket  string
+	// For settling.
+	settles  bool // a rule that applied has Settle or RefundIf
+	reported bool // SetCost was called
+	cost     int64
+	needed   []*Attribute
 }
 
 // Standing is where a request's key stands under one rule, after the decision.
@@ -42,10 +57,13 @@ type Standing struct {
 	Key   string
 	Limit weir.Limit
 	Cost  int64
-	// Refused says that the request did not fit this rule.
+	// Refused says that this rule refused the request, which a degrade or shadow rule never does.
 	Refused bool
-	// Shown says that the client may see these numbers. It is false for blocked
-	// and unlimited rules, and for a rule with no key unless that refused.
+	// Over says that the request did not fit this rule, whatever its Action.
+	Over   bool
+	Action Action
+	// Shown says that the client may see these numbers. It is false for blocked, unlimited,
+	// degrade, shadow and HideHeaders rules, and for a rule with no key unless that refused.
 	Shown bool
 
 	Used, Remaining int64 // out of Limit.Capacity()
