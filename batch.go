@@ -24,6 +24,7 @@ type Batch struct {
 	delay   time.Duration
 	decided time.Time // set if there is a delay
 	renewal renewal
+	stub    []Op // of the ticket that it was resumed from
 
 	plain    bool // decided in requests, with no ops
 	requests [table.MaxTries]table.Request
@@ -48,7 +49,7 @@ const (
 // Reset empties b for reuse. An unsettled charge stands.
 func (b *Batch) Reset() {
 	b.renewal.stop()
-	b.entries, b.ops = b.entries[:0], b.ops[:0]
+	b.entries, b.ops, b.stub = b.entries[:0], b.ops[:0], nil
 	b.allowed, b.open, b.plain, b.delay = false, false, false, 0
 }
 

@@ -3,6 +3,7 @@ package weir
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -43,7 +44,7 @@ func engineOf(store Store) *engine {
 	defer engines.Unlock()
 	e := engines.byStore[store].Value()
 	if e == nil {
-		e = &engine{store: store, local: NewMemoryStore(), refusals: table.New(refusalsMemory)}
+		e = &engine{store: store, local: NewMemoryStore(), refusals: table.New(refusalsMemory, rand.Uint64())}
 		engines.byStore[store] = weak.Make(e)
 		runtime.AddCleanup(e, forgetEngine, store)
 	}

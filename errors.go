@@ -26,6 +26,8 @@ var (
 	ErrStoreUnavailable = errors.New("weir: the store is unavailable")
 	// ErrNotApplied is for a [Store] to wrap in an error after which it is sure that nothing ran.
 	ErrNotApplied = errors.New("not applied")
+	// ErrSlotLost is a concurrency slot that expired before its ticket was renewed.
+	ErrSlotLost = errors.New("weir: the concurrency slot has expired")
 	// ErrStoreFull is a memory store that is at its cap and may evict nothing.
 	ErrStoreFull = errors.New("weir: the memory store is full")
 )

@@ -60,18 +60,25 @@ func New(name string, limit Limit, opts ...Option) (*Limiter, error) {
 	if !reflect.ValueOf(c.store).Comparable() {
 		return nil, fmt.Errorf("%w store: a %T cannot be compared; pass a pointer to it", ErrInvalid, c.store)
 	}
-	l := &Limiter{name: name, engine: engineOf(c.store), config: c}
-	if l.engine.memory == nil {
-		c.local = cmp.Or(c.local, l.engine.local)
-		// Under this limit a key with any time left to run is out of budget, so it is never evicted.
-		if l.refusals = l.engine.refusals.Label(name, algo.Limit{Kind: algo.TokenBucket, Count: 1, Period: 1, Capacity: 1}); l.refusals == nil {
-			return nil, fmt.Errorf("%w name %q: the store has %d others", ErrInvalid, name, table.MaxLabels)
-		}
-	}
-	if l.setLimit(limit); l.err != nil {
-		return nil, l.err
+	l := &Limiter{name: name, limit: limit, engine: engineOf(c.store), config: c}
+	c.local = cmp.Or(c.local, l.engine.local)
+	if err := l.bind(); err != nil {
+		return nil, err
 	}
 	return l, nil
+}
+
+// bind makes a new limiter's name and limit known to its engine.
+func (l *Limiter) bind() error {
+	if l.engine.memory == nil {
+		// Under this limit a key with any time left to run is out of budget, so it is never evicted.
+		l.refusals = l.engine.refusals.Label(l.name, algo.Limit{Kind: algo.TokenBucket, Count: 1, Period: 1, Capacity: 1})
+		if l.refusals == nil {
+			return fmt.Errorf("%w name %q: the store has %d others", ErrInvalid, l.name, table.MaxLabels)
+		}
+	}
+	l.setLimit(l.limit)
+	return l.err
 }
 
 // With returns a limiter that applies another limit to the same counts: what a

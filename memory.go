@@ -1,8 +1,10 @@
 package weir
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -48,12 +50,14 @@ func WithClock(now func() time.Time) MemoryOption {
 }
 
 // NewMemoryStore returns an empty store. Limiters share counts if they share a store and a name.
-func NewMemoryStore(opts ...MemoryOption) *MemoryStore {
+func NewMemoryStore(opts ...MemoryOption) *MemoryStore { return newMemoryStore(rand.Uint64(), opts) }
+
+func newMemoryStore(seed uint64, opts []MemoryOption) *MemoryStore {
 	config := memoryConfig{maxBytes: DefaultMaxMemory}
 	for _, opt := range opts {
 		opt(&config)
 	}
-	m := &MemoryStore{table: table.New(config.maxBytes), clock: config.clock}
+	m := &MemoryStore{table: table.New(config.maxBytes, seed), clock: config.clock}
 	m.engine.store, m.engine.memory = m, m
 	return m
 }
@@ -62,7 +66,7 @@ func NewMemoryStore(opts ...MemoryOption) *MemoryStore {
 func (m *MemoryStore) Apply(_ context.Context, ops []Op) error {
 	for i := range ops {
 		op := &ops[i]
-		label, err := m.label(op.Name, op.Limit)
+		label, err := m.label(op.Name, cmp.Or(op.Limit, Blocked()))
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ type slotHolder interface {
 
 // KeepAlive renews the batch's concurrency slots until it is settled, cancelled or reset.
 func (b *Batch) KeepAlive() {
-	if !b.open || b.renewal.renewer != nil {
+	if !b.open || b.renewal.renewer != nil || b.plain || b.stub != nil {
 		return
 	}
 	for i := range b.entries {
@@ -49,7 +49,7 @@ func (b *Batch) KeepAlive() {
 
 func (b *Batch) appendRenewals(renewals []Op) []Op {
 	for i := range b.entries {
-		if e := &b.entries[i]; e.Limiter.limit.n.Kind == algo.Concurrent {
+		if e := &b.entries[i]; e.Limiter.limit.n.Kind == algo.Concurrent && e.op >= 0 {
 			renewals = append(renewals, b.ops[e.op])
 		}
 	}

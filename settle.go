@@ -14,6 +14,7 @@ func (b *Batch) SetCost(i int, cost int64) { b.entries[i].trueCost = cost }
 // Settle frees the concurrency slots and corrects each charge to its true cost. Upward that
 // is debt; downward it returns only what of the charge is still in the state.
 // Only the first Settle or Cancel counts, and both work even if their context has ended.
+// On a resumed batch that holds across the fleet, and the error may be [ErrBadTicket].
 func (b *Batch) Settle(context.Context) error {
 	if !b.open {
 		return nil
@@ -27,6 +28,9 @@ func (b *Batch) Settle(context.Context) error {
 			return fmt.Errorf("%w true cost of %d for %q: it must be from 0 to %d", ErrInvalid, e.trueCost, e.Limiter.name, MaxCost)
 		}
 		b.makeOps()
+	}
+	if err := b.verify(Refund); err != nil {
+		return err
 	}
 	if b.open = false; b.plain {
 		return nil
@@ -82,6 +86,9 @@ func (b *Batch) adjust(choose func(*entry, *Op) (Verb, int64)) error {
 func (b *Batch) Cancel(context.Context) error {
 	if !b.open {
 		return nil
+	}
+	if err := b.verify(Refund); err != nil {
+		return err
 	}
 	b.open = false
 	b.renewal.stop()

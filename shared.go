@@ -240,7 +240,9 @@ func (e *engine) adjustHere(op *Op) bool {
 		e.owe(op, -op.Amount)
 	}
 	if op.origin == fromLocal {
-		_ = applyInMemory([]Op{*op}) // it fails only if the local store is full
+		ops := []Op{*op}
+		_ = applyInMemory(ops) // it fails only if the local store is full
+		op.Result = ops[0].Result
 	}
 	return true
 }

@@ -45,6 +45,9 @@ func Outline(total, target int64, fits, until Micros) Ledger {
 // Used returns the units in use as of the last step.
 func (g *Ledger) Used() int64 { return g.total }
 
+// Entries returns the entries that counted at the last step, in order of expiry.
+func (g *Ledger) Entries() []Entry { return g.entries[g.head:] }
+
 // Allocated returns how many entries g has memory for.
 func (g *Ledger) Allocated() int { return cap(g.entries) }
 

@@ -7,7 +7,6 @@ package table
 
 import (
 	"math/bits"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 
@@ -69,14 +68,14 @@ type labelKey struct {
 
 var tables atomic.Uint64
 
-// New returns an empty table that stays within maxBytes.
-func New(maxBytes int64) *Table {
+// New returns an empty table that stays within maxBytes. The seed is to be random and secret.
+func New(maxBytes int64, seed uint64) *Table {
 	shardBits := bits.Len64(uint64(min((maxBytes-1)/shardBytes, maxShards-1)))
 	t := &Table{
 		shards:   make([]atomic.Pointer[Shard], 1<<shardBits),
 		shift:    uint8(63 - shardBits),
 		id:       tables.Add(1),
-		seed:     rand.Uint64(),
+		seed:     seed,
 		maxBytes: maxBytes,
 		rules:    map[string]*rule{},
 	}
