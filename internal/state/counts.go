@@ -1,0 +1,95 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+const countsFile = "counts"
+
+// SaveEvery leaves a second for the writing, so that a snapshot is never over 10 s old.
+const SaveEvery = 9 * time.Second
+
+// Counts is a memory store whose lasting counts are saved in a directory.
+type Counts struct {
+	Store *weir.MemoryStore
+
+	dir    *Dir
+	mu     sync.Mutex
+	unread error // why a snapshot that exists was not loaded; it is then never replaced
+	onDisk bool  // whether the snapshot may have counts
+}
+
+// Load returns the counts that dir holds, or none if it has no snapshot. If another
+// process has the directory, that is an error only once there is something to save.
+func Load(dir *Dir, opts ...weir.MemoryOption) (*Counts, error) {
+	c := &Counts{Store: weir.NewMemoryStore(opts...), dir: dir}
+	if _, err := os.Stat(dir.File(countsFile)); errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	}
+	if c.unread = dir.Lock(); c.unread != nil {
+		return c, nil //nolint:nilerr // Save reports it
+	}
+	file, err := os.Open(dir.File(countsFile))
+	if err != nil {
+		return nil, err
+	}
+	c.Store, err = weir.LoadMemoryStore(file, opts...)
+	_ = file.Close() // it was only read
+	switch {
+	case errors.Is(err, weir.ErrSnapshotDamaged):
+		return nil, dir.SetAside(countsFile, err)
+	case errors.Is(err, weir.ErrStoreFull):
+		return nil, fmt.Errorf("%s: %w; raise --max-memory", file.Name(), err)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", file.Name(), err)
+	}
+	c.onDisk = true
+	return c, nil
+}
+
+// Save writes a snapshot. Unless always is set, it leaves the disk alone while there is nothing to keep.
+func (c *Counts) Save(always bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !always && !c.onDisk {
+		if lasting, _ := c.Store.Save(io.Discard); !lasting {
+			return nil
+		}
+	}
+	if c.unread != nil {
+		return c.unread
+	}
+	var lasting bool
+	err := c.dir.Replace(countsFile, func(w io.Writer) (err error) {
+		lasting, err = c.Store.Save(w)
+		return err
+	})
+	c.onDisk = lasting || err != nil && c.onDisk
+	return err
+}
+
+// Keep saves every SaveEvery until ctx ends.
+func (c *Counts) Keep(ctx context.Context, log *slog.Logger) {
+	ticker := time.NewTicker(SaveEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			if err := c.Save(false); err != nil {
+				log.Error("counts could not be saved; the last snapshot stands", "error", err)
+			}
+		}
+	}
+}
