@@ -30,7 +30,7 @@ func (c *serveCommand) Run() error {
 		return err
 	}
 	defer stores.close(log)
-	pol, err := c.rules().load(c.TrustedProxies, stores.options...)
+	policies, err := c.watch(ctx, log, stores.options)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (c *serveCommand) Run() error {
 			return err
 		}
 	}
-	endpoints, err := c.endpoints(pol, stores, log)
+	endpoints, err := c.endpoints(policies, stores, log)
 	if err != nil {
 		return err
 	}
@@ -74,14 +74,14 @@ func (c *serveCommand) rules() policyFlags {
 	return c.policyFlags
 }
 
-func (c *serveCommand) endpoints(pol *policy.Policy, stores *stores, log *slog.Logger) (endpoints []server.Endpoint, err error) {
+func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, log *slog.Logger) (endpoints []server.Endpoint, err error) {
 	var certificate *tls.Config
 	if c.TLSCert != "" {
 		if certificate, err = server.LoadCertificate(c.TLSCert, c.TLSKey); err != nil {
 			return nil, err
 		}
 	}
-	if c.proxyIsOn() {
+	if c.proxyIsOn(policies.Current()) {
 		config := proxy.Config{
 			Upstream: c.Upstream, UpstreamTimeout: c.UpstreamTimeout, HostHeader: c.HostHeader,
 			ClientTimeout: c.ClientTimeout, Log: log,
@@ -92,13 +92,15 @@ func (c *serveCommand) endpoints(pol *policy.Policy, stores *stores, log *slog.L
 			}
 		}
 		endpoints = append(endpoints, server.Endpoint{
-			Name: "proxy", Address: string(c.Listen), Handler: proxy.New(pol, config),
+			Name: "proxy", Address: string(c.Listen), Handler: proxy.New(policies, config),
 			TLS: certificate, ClientTimeout: c.ClientTimeout, Streams: true,
 		})
+	} else if err := c.validateWithoutProxy(); err != nil {
+		return nil, err
 	}
 	if c.API != off {
 		// A token read from a file usually ends in a newline.
-		handler := api.New(pol, strings.TrimSpace(c.APIToken), stores.health, log)
+		handler := api.New(policies, strings.TrimSpace(c.APIToken), stores.health, log)
 		e := server.Endpoint{Name: "api", Address: string(c.API), Handler: handler, ClientTimeout: c.ClientTimeout}
 		if c.APITLS {
 			e.TLS = certificate

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/proxy"
+	"github.com/weir/weir/policy"
 )
 
 type serveCommand struct {
@@ -20,7 +21,7 @@ type serveCommand struct {
 	TrustedProxies []string `group:"Policy" placeholder:"CIDR" help:"With --limit: the proxies whose X-Forwarded-For is believed; ranges, private or loopback."`
 	storeFlags
 
-	Upstream        proxy.Upstream   `group:"Proxy" placeholder:"URL" help:"The service to protect: http://, https:// or h2c://. Without it there is no proxy."`
+	Upstream        proxy.Upstream   `group:"Proxy" placeholder:"URL" help:"The service to protect: http://, https:// or h2c://. It gets what the policy's upstreams do not; with neither there is no proxy."`
 	Demo            bool             `group:"Proxy" help:"Protect a built-in sample service, at 5/min unless a limit or policy is given."`
 	Listen          address          `group:"Proxy" default:"127.0.0.1:8080" help:"The proxy's address, or off."`
 	HostHeader      proxy.HostHeader `group:"Proxy" default:"auto" enum:"auto,client,upstream" help:"Whose name the upstream gets as Host: client, upstream, or auto (upstream for https)."`
@@ -41,7 +42,9 @@ type serveCommand struct {
 	LogFormat     string        `group:"Process" default:"text" enum:"text,json" help:"text or json."`
 }
 
-func (c *serveCommand) proxyIsOn() bool { return c.Listen != off && (c.Demo || !c.Upstream.IsZero()) }
+func (c *serveCommand) proxyIsOn(pol *policy.Policy) bool {
+	return c.Listen != off && (!c.Upstream.IsZero() || len(pol.Upstreams()) > 0)
+}
 
 // Validate refuses flags that contradict each other or would have no effect.
 func (c *serveCommand) Validate() error {
@@ -55,8 +58,6 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--trusted-proxies goes with --limit; in a policy, set trusted_proxies")
 	case c.Demo && (!c.Upstream.IsZero() || c.Listen == off):
 		return errors.New("--demo proxies to a service of its own; leave out --upstream and --listen off")
-	case !c.proxyIsOn() && c.API == off:
-		return errors.New("there is nothing to serve; give --upstream and --listen for the proxy, or an address for --api")
 	case c.API != off && !server.IsLoopback(string(c.API)) && c.APIToken == "" && !c.NoAuth:
 		return fmt.Errorf("other hosts could spend any budget through --api %s; set WEIR_API_TOKEN (--api-token), or pass --no-auth", c.API)
 	case c.APIToken != "" && strings.TrimSpace(c.APIToken) == "":
@@ -65,12 +66,21 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--tls-cert and --tls-key go together")
 	case c.APITLS && c.TLSCert == "":
 		return errors.New("--api-tls needs --tls-cert and --tls-key")
-	case c.TLSCert != "" && !c.proxyIsOn() && !c.APITLS:
-		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it")
 	case c.ClientTimeout <= 0:
 		return errors.New("--client-timeout must be more than 0")
 	case c.UpstreamTimeout < 0 || c.DrainTimeout < 0:
 		return errors.New("--upstream-timeout and --drain-timeout cannot be negative")
+	}
+	return nil
+}
+
+// validateWithoutProxy is the rest of Validate, once the policy has shown that the proxy is off.
+func (c *serveCommand) validateWithoutProxy() error {
+	switch {
+	case c.API == off:
+		return errors.New("there is nothing to serve; give --upstream and --listen for the proxy, or an address for --api")
+	case c.TLSCert != "" && !c.APITLS:
+		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it")
 	}
 	return nil
 }

@@ -1,51 +1,84 @@
 // Package api is the decision API: a program in any language asks over HTTP
-// whether a request may go ahead.
+// whether a request may go ahead. docs/openapi.yaml describes it.
 package api
 
 import (
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
 )
 
+type api struct {
+	policies    policy.Provider
+	storeHealth func() error
+	log         *slog.Logger
+	posts       map[string]http.Handler // by path
+}
+
 // New returns the API's handler. If token is not empty, every path but /healthz
 // asks for it. storeHealth returns why the store is down, or nil.
-func New(pol *policy.Policy, token string, storeHealth func() error, log *slog.Logger) http.Handler {
+func New(policies policy.Provider, token string, storeHealth func() error, log *slog.Logger) http.Handler {
 	// Without this, any web page could post to an API on its visitor's loopback.
 	sameOrigin := http.NewCrossOriginProtection()
-	check := server.RequireToken(token, sameOrigin.Handler(&checker{pol, server.Throttled(log)}))
+	sameOrigin.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		server.WriteProblem(w, http.StatusForbidden, "the API takes no request from a page on another origin")
+	}))
+	guarded := func(h http.Handler) http.Handler { return server.RequireToken(token, sameOrigin.Handler(h)) }
 
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch r.URL.Path {
-		case "/v1/check":
-			if r.Method != http.MethodPost {
-				wrongMethod(w, "POST")
-				return
-			}
-			check.ServeHTTP(w, r)
-		case "/healthz":
-			if r.Method != http.MethodGet && r.Method != http.MethodHead {
-				wrongMethod(w, "GET, HEAD")
-				return
-			}
-			w.Header()["Content-Type"] = contentTypeJSON
-			// Still 200: the server goes on deciding, and a restart would not bring Redis back.
-			if storeHealth() != nil {
-				_, _ = io.WriteString(w, `{"status":"degraded","store":"unavailable"}`+"\n")
-				return
-			}
-			_, _ = io.WriteString(w, `{"status":"ok"}`+"\n")
-		default:
-			server.WriteProblem(w, http.StatusNotFound, "the API has POST /v1/check and GET /healthz")
-		}
-	})
+	a := &api{policies: policies, storeHealth: storeHealth, log: server.Throttled(log)}
+	a.posts = map[string]http.Handler{
+		"/v1/check":  guarded(reading(&checkForm, a.check)),
+		"/v1/settle": guarded(reading(&settleForm, a.settle)),
+		"/v1/renew":  guarded(reading(&renewForm, a.renew)),
+	}
+	return a
+}
+
+func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch post := a.posts[r.URL.Path]; {
+	case post != nil && r.Method == http.MethodPost:
+		post.ServeHTTP(w, r)
+	case post != nil:
+		wrongMethod(w, "POST")
+	case r.URL.Path != "/healthz":
+		server.WriteProblem(w, http.StatusNotFound, "the API has POST /v1/check, /v1/settle and /v1/renew, and GET /healthz")
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		wrongMethod(w, "GET, HEAD")
+	case a.storeHealth() != nil:
+		// Still 200: the server goes on deciding, and a restart would not bring Redis back.
+		writeJSON(w, `{"status":"degraded","store":"unavailable"}`)
+	default:
+		writeJSON(w, `{"status":"ok"}`)
+	}
+}
+
+// fail answers a call for which the policy returned err.
+func (a *api) fail(w http.ResponseWriter, err error) {
+	switch {
+	case errors.Is(err, weir.ErrBadTicket):
+		server.WriteProblem(w, http.StatusGone, "the ticket is already settled, has expired or was not issued on this store")
+	case errors.Is(err, policy.ErrBadRequest):
+		server.WriteProblem(w, http.StatusBadRequest, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
+	default:
+		a.log.Error("an API call failed", "error", err)
+		w.Header().Set("Retry-After", "1")
+		server.WriteProblem(w, http.StatusServiceUnavailable, "the store, or a service that the policy asks, did not answer")
+	}
 }
 
 // contentTypeJSON is shared by all responses, and never written to.
 var contentTypeJSON = []string{"application/json"}
+
+func writeJSON(w http.ResponseWriter, text string) {
+	w.Header()["Content-Type"] = contentTypeJSON
+	_, _ = io.WriteString(w, text+"\n")
+}
 
 func wrongMethod(w http.ResponseWriter, allowed string) {
 	w.Header().Set("Allow", allowed)

@@ -206,9 +206,9 @@ func FuzzDecode(f *testing.F) {
 		f.Add(bad.body[:min(len(bad.body), 100)])
 	}
 	zeroFraction := regexp.MustCompile(`\.0+$`)
-	var got checkRequest // reused, as in the server
+	var got request // reused, as in the server
 	f.Fuzz(func(t *testing.T, body string) {
-		if got.decode(bytes.NewBufferString(body)) != nil {
+		if got.decode(bytes.NewBufferString(body), &checkForm) != nil {
 			return
 		}
 		var want struct {

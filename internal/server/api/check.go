@@ -1,60 +1,31 @@
 package api
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
-	"io"
-	"log/slog"
 	"net/http"
-	"os"
 	"strconv"
-	"sync"
 	"time"
-
-	"github.com/weir/weir/internal/server"
-	"github.com/weir/weir/policy"
 )
 
-const maxBodyBytes = 64 << 10
-
-var errBodyTooLarge = fmt.Errorf("the body is over the limit of %d bytes", maxBodyBytes)
-
-// checker serves POST /v1/check.
-type checker struct {
-	policy *policy.Policy
-	log    *slog.Logger
+var checkForm = form{
+	fields:  []string{"attributes", "rules", "peek", "force", "max_wait_ms"},
+	example: `{"attributes": {"key": "42"}}`,
 }
 
-// exchange is the memory that one check needs, kept for the next.
-type exchange struct {
-	limited io.LimitedReader
-	body    bytes.Buffer
-	request checkRequest
-	answer  []byte
-}
-
-var exchanges = sync.Pool{New: func() any { return new(exchange) }}
-
-func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := exchanges.Get().(*exchange)
-	defer exchanges.Put(x)
-
-	if err := x.read(r); err != nil {
-		server.WriteProblem(w, statusOfUnreadable(err), err.Error())
-		return
-	}
-	verdict, err := c.policy.Decide(r.Context(), &x.request.attributes, x.request.Request)
-	if errors.Is(err, policy.ErrBadRequest) {
-		server.WriteProblem(w, http.StatusBadRequest, err.Error())
-		return
-	} else if err != nil {
-		c.log.Error("store failed", "error", err)
-		w.Header().Set("Retry-After", "1")
-		server.WriteProblem(w, http.StatusServiceUnavailable, "the store could not decide")
+// check serves POST /v1/check.
+func (a *api) check(w http.ResponseWriter, r *http.Request, x *exchange) {
+	verdict, err := a.policies.Current().Decide(r.Context(), &x.request.attributes, x.request.Request)
+	if err != nil {
+		a.fail(w, err)
 		return
 	}
 	defer verdict.Release()
+	if verdict.Allowed && !x.request.Peek {
+		if _, err := verdict.Ticket(r.Context()); err != nil {
+			_ = verdict.Cancel(r.Context()) // nobody could ever settle the charge
+			a.fail(w, err)
+			return
+		}
+	}
 
 	w.Header()["Content-Type"] = contentTypeJSON
 	if !verdict.Allowed {
@@ -66,32 +37,4 @@ func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x.answer = append(verdict.AppendJSON(x.answer[:0]), '\n')
 	_, _ = w.Write(x.answer)
-}
-
-// read fills x.request from r's body.
-func (x *exchange) read(r *http.Request) error {
-	if r.ContentLength > maxBodyBytes {
-		return errBodyTooLarge
-	}
-	x.body.Reset()
-	x.limited = io.LimitedReader{R: r.Body, N: maxBodyBytes + 1}
-	size, err := x.body.ReadFrom(&x.limited)
-	x.limited.R = nil
-	switch {
-	case err != nil:
-		return fmt.Errorf("the body did not arrive whole: %w", err)
-	case size > maxBodyBytes:
-		return errBodyTooLarge
-	}
-	return x.request.decode(&x.body)
-}
-
-func statusOfUnreadable(err error) int {
-	switch {
-	case errors.Is(err, errBodyTooLarge):
-		return http.StatusRequestEntityTooLarge
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return http.StatusRequestTimeout
-	}
-	return http.StatusBadRequest
 }

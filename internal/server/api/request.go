@@ -23,11 +23,19 @@ const (
 	maxWaitMillis = 24 * 60 * 60 * 1000
 )
 
-// checkRequest is the body of POST /v1/check. It is read token by token, which
+// A form says what the body of one kind of call holds.
+type form struct {
+	fields      []string
+	needsTicket bool
+	example     string
+}
+
+// request is the body of a call. It is read token by token, which
 // needs no reflection and one allocation: its strings are slices of text.
-type checkRequest struct {
+type request struct {
 	policy.Request
 	attributes attributes
+	ticket     string
 
 	decoder jsontext.Decoder
 	text    string
@@ -56,17 +64,17 @@ var decoderOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
 
 // decode replaces q with the request in body. Its errors name fields and
 // attributes, never their values.
-func (q *checkRequest) decode(body *bytes.Buffer) error {
+func (q *request) decode(body *bytes.Buffer, f *form) error {
 	q.Request = policy.Request{Rules: q.Rules[:0]}
-	q.attributes, q.fields = q.attributes[:0], q.fields[:0]
+	q.attributes, q.fields, q.ticket = q.attributes[:0], q.fields[:0], ""
 	q.text = strings.TrimPrefix(body.String(), "\ufeff")
 	body.Next(body.Len() - len(q.text))
 	if isBlank(q.text) {
-		return errors.New(`the body is empty; send JSON such as {"attributes": {"key": "42"}}`)
+		return errors.New("the body is empty; send JSON such as " + f.example)
 	}
 	q.decoder.Reset(body, decoderOptions...)
 
-	if err := q.readFields(); err != nil {
+	if err := q.readFields(f); err != nil {
 		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 			return fmt.Errorf("malformed JSON at byte %d: %w", syntax.ByteOffset, syntax.Err)
 		}
@@ -75,12 +83,15 @@ func (q *checkRequest) decode(body *bytes.Buffer) error {
 	if end := q.decoder.InputOffset(); !isBlank(q.text[end:]) {
 		return fmt.Errorf("malformed JSON at byte %d: more follows the object", end)
 	}
+	if f.needsTicket && q.ticket == "" {
+		return errors.New("ticket is missing; send the one that /v1/check returned")
+	}
 	return nil
 }
 
 func isBlank(text string) bool { return strings.TrimLeft(text, " \t\r\n") == "" }
 
-func (q *checkRequest) readFields() error {
+func (q *request) readFields(f *form) error {
 	first, err := q.next()
 	if err != nil {
 		return err
@@ -91,6 +102,9 @@ func (q *checkRequest) readFields() error {
 		name, value, err := q.nextMember()
 		if err != nil || value.kind == '}' {
 			return err
+		}
+		if !slices.Contains(f.fields, name) {
+			return fmt.Errorf("unknown field %.64q; this call takes %s", name, strings.Join(f.fields, ", "))
 		}
 		if slices.Contains(q.fields, name) {
 			return fmt.Errorf("field %q is given twice", name)
@@ -108,8 +122,8 @@ func (q *checkRequest) readFields() error {
 			q.Force, err = value.asBool(name)
 		case "max_wait_ms":
 			q.MaxWait, err = value.asMaxWait()
-		default:
-			err = fmt.Errorf("unknown field %.64q; the fields are attributes, rules, peek, force and max_wait_ms", name)
+		case "ticket":
+			q.ticket, err = value.asString(name)
 		}
 		if err != nil {
 			return err
@@ -117,7 +131,7 @@ func (q *checkRequest) readFields() error {
 	}
 }
 
-func (q *checkRequest) readAttributes(first token) error {
+func (q *request) readAttributes(first token) error {
 	if first.kind == 'n' {
 		return nil
 	} else if first.kind != '{' {
@@ -147,7 +161,7 @@ func (q *checkRequest) readAttributes(first token) error {
 
 var errRulesType = errors.New("rules must be an array of rule names")
 
-func (q *checkRequest) readRules(first token) error {
+func (q *request) readRules(first token) error {
 	if first.kind == 'n' {
 		return nil
 	} else if first.kind != '[' {
@@ -174,7 +188,7 @@ type token struct {
 	text string
 }
 
-func (q *checkRequest) next() (token, error) {
+func (q *request) next() (token, error) {
 	kind := q.decoder.PeekKind()
 	if kind != '"' && kind != '0' && kind != 't' && kind != 'f' {
 		_, err := q.decoder.ReadToken()
@@ -197,13 +211,20 @@ func (q *checkRequest) next() (token, error) {
 }
 
 // nextMember returns a name and its value's first token, or the closing brace.
-func (q *checkRequest) nextMember() (name string, value token, err error) {
+func (q *request) nextMember() (name string, value token, err error) {
 	first, err := q.next()
 	if err != nil || first.kind == '}' {
 		return "", first, err
 	}
 	value, err = q.next()
 	return first.text, value, err
+}
+
+func (t token) asString(field string) (string, error) {
+	if t.kind != '"' && t.kind != 'n' {
+		return "", fmt.Errorf("%s must be a string", field)
+	}
+	return t.text, nil
 }
 
 func (t token) asBool(field string) (bool, error) {

@@ -12,15 +12,16 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/weirhttp"
 )
 
 // Config says where admitted requests go, and how long each side may take.
 type Config struct {
+	// Upstream, if set, gets the requests that match none of the policy's upstreams.
 	Upstream Upstream
 	// UpstreamCAs, if set, replaces the system's certificate authorities.
 	UpstreamCAs *x509.CertPool
@@ -50,37 +51,51 @@ const (
 const statusClientGone = 499
 
 type proxy struct {
+	Config
+	policies policy.Provider
+	// The transports outlive every policy, so a reload keeps the connections.
+	plain, h2c transport
+
+	routes    atomic.Pointer[routes]
+	rerouting sync.Mutex
+}
+
+// New returns a handler that sends each request that the policy admits to its
+// upstream. Serve it as a [server.Endpoint] with Streams set.
+func New(policies policy.Provider, c Config) http.Handler {
+	c.Log = server.Throttled(c.Log)
+	p := &proxy{Config: c, policies: policies, plain: newTransport(c, false), h2c: newTransport(c, true)}
+	p.reroute()
+	return cutStalls(c.ClientTimeout, onlyPaths(p))
+}
+
+// A route is the way to one upstream under one policy.
+type route struct {
 	policy       *policy.Policy
 	upstream     Upstream
 	upstreamHost bool
 	log          *slog.Logger
 }
 
-// New returns a handler that sends the requests that pol admits to c.Upstream.
-// Serve it as a [server.Endpoint] with Streams set.
-func New(pol *policy.Policy, c Config) http.Handler {
-	p := &proxy{
+func (p *proxy) reverseProxy(pol *policy.Policy, upstream Upstream) *httputil.ReverseProxy {
+	to := &route{
 		policy:       pol,
-		upstream:     c.Upstream,
-		upstreamHost: c.HostHeader == HostUpstream || c.HostHeader == HostAuto && c.Upstream.scheme == "https",
-		log:          server.Throttled(c.Log),
+		upstream:     upstream,
+		upstreamHost: p.HostHeader == HostUpstream || p.HostHeader == HostAuto && upstream.scheme == "https",
+		log:          p.Log,
 	}
-	reverse := &httputil.ReverseProxy{
-		Rewrite:        p.rewrite,
+	via := p.plain
+	if upstream.scheme == "h2c" {
+		via = p.h2c
+	}
+	return &httputil.ReverseProxy{
+		Rewrite:        to.rewrite,
 		ModifyResponse: keepTrailers,
-		Transport:      newTransport(c),
+		Transport:      via,
 		BufferPool:     bufferPool{},
-		ErrorHandler:   p.fail,
-		ErrorLog:       slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
+		ErrorHandler:   to.fail,
+		ErrorLog:       slog.NewLogLogger(p.Log.Handler(), slog.LevelWarn),
 	}
-	forward := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength != 0 {
-			// Otherwise net/http drops the rest of an upload once the answer starts.
-			_ = http.NewResponseController(w).EnableFullDuplex()
-		}
-		reverse.ServeHTTP(w, r)
-	})
-	return cutStalls(c.ClientTimeout, onlyPaths(withReadableRefusals(weirhttp.Enforce(pol), forward)))
 }
 
 // onlyPaths refuses a request that is not for a path: CONNECT would open a
@@ -98,12 +113,12 @@ func onlyPaths(next http.Handler) http.Handler {
 	})
 }
 
-func (p *proxy) rewrite(r *httputil.ProxyRequest) {
-	p.upstream.aim(r.Out.URL, r.In.URL)
-	if p.upstreamHost {
+func (to *route) rewrite(r *httputil.ProxyRequest) {
+	to.upstream.aim(r.Out.URL, r.In.URL)
+	if to.upstreamHost {
 		r.Out.Host = ""
 	}
-	setForwarded(r.Out.Header, r.In, p.policy)
+	setForwarded(r.Out.Header, r.In, to.policy)
 	// Other upgrades, h2c above all, would carry further requests past the policy.
 	if isWebSocket := strings.EqualFold(r.Out.Header.Get("Upgrade"), "websocket") && r.In.ContentLength == 0; !isWebSocket {
 		delete(r.Out.Header, "Upgrade")
@@ -122,7 +137,7 @@ func keepTrailers(res *http.Response) error {
 
 // fail answers a request that got no response from the upstream. The cause goes
 // to the log only, and the URL, which may hold a key, nowhere.
-func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
+func (to *route) fail(w http.ResponseWriter, r *http.Request, err error) {
 	ctx := r.Context()
 	switch uploadErr := uploadError(ctx); {
 	case errors.Is(uploadErr, os.ErrDeadlineExceeded):
@@ -132,7 +147,7 @@ func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 	case uploadErr != nil:
 		server.WriteProblem(w, http.StatusBadRequest, "the request's body is malformed")
 	default:
-		p.log.Error("upstream failed", "upstream", p.upstream.String(), "error", err)
+		to.log.Error("upstream failed", "upstream", to.upstream.String(), "error", err)
 		if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
 			server.WriteProblem(w, http.StatusGatewayTimeout, "the upstream did not answer in time")
 		} else {

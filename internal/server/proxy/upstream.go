@@ -88,10 +88,10 @@ func escapeIllegal(path string) string {
 // takes HTTP/1.1, as HTTP/2 has no Upgrade.
 type transport struct{ requests, webSockets *http.Transport }
 
-func newTransport(c Config) transport {
+func newTransport(c Config, h2c bool) transport {
 	var http1, best http.Protocols
 	http1.SetHTTP1(true)
-	if c.Upstream.scheme == "h2c" {
+	if h2c {
 		best.SetUnencryptedHTTP2(true)
 	} else {
 		best.SetHTTP1(true)
