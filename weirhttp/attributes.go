@@ -10,29 +10,45 @@ import (
 	"sync"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirhttp/internal/body"
 )
 
 // A source reads a request's attributes during one decision.
 type source struct {
-	gate    *gate
-	request *http.Request
+	gate     *gate
+	request  *http.Request
+	bodiless bool // body.* is absent
+
+	asked  bool // whether own is set
+	own    map[string]string
+	body   *body.Request
+	replay *replay
 }
 
 var sources = sync.Pool{New: func() any { return new(source) }}
 
-func (g *gate) decide(r *http.Request) (*policy.Verdict, error) {
+// decide also returns what replaces r's body, if a rule had it read.
+func (g *gate) decide(r *http.Request) (*policy.Verdict, *replay, error) {
 	s := sources.Get().(*source)
 	s.gate, s.request = g, r
 	v, err := g.policy.Decide(r.Context(), s, policy.Request{})
+	read := s.replay
 	*s = source{}
 	sources.Put(s)
-	return v, err
+	return v, read, err
 }
 
 // AppendValues implements [policy.Source].
 func (s *source) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
 	r, g := s.request, s.gate
+	if g.attributes != nil {
+		if value := s.ownValue(a.Name); value != "" {
+			return append(dst, value), nil
+		}
+	}
 	switch a.Kind {
+	case policy.KindBody:
+		return s.appendBodyField(dst, a)
 	case policy.KindIP:
 		return append(dst, clientNode(g.policy, r)), nil
 	case policy.KindMethod:
@@ -62,6 +78,22 @@ func (s *source) AppendValues(dst []string, a *policy.Attribute) ([]string, erro
 		}
 	}
 	return dst, nil
+}
+
+// ownValue returns what the application says of an attribute.
+func (s *source) ownValue(name string) string {
+	if !s.asked {
+		s.asked, s.own = true, s.gate.attributes(s.request)
+	}
+	if value, ok := s.own[name]; ok {
+		return value
+	}
+	for spelled, value := range s.own {
+		if policy.CanonicalName(spelled) == name {
+			return value
+		}
+	}
+	return ""
 }
 
 func pathOf(u *url.URL) string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,12 +16,42 @@ import (
 type gate struct {
 	settings
 	policy   *policy.Policy
+	degrades bool         // the policy answers for Weir-Degraded
 	quotas   []quota      // by rule
 	loggedAt atomic.Int64 // the Unix second of the last failure logged
 }
 
 func newGate(pol *policy.Policy, s settings) *gate {
 	return &gate{settings: s, policy: pol, quotas: quotasOf(pol)}
+}
+
+// gates has a gate for whichever policy is in force.
+type gates struct {
+	provider policy.Provider
+	settings settings
+	latest   atomic.Pointer[gate]
+}
+
+func newGates(provider policy.Provider, opts []Option) *gates {
+	gs := &gates{provider: provider}
+	for _, opt := range opts {
+		opt(&gs.settings)
+	}
+	return gs
+}
+
+func (gs *gates) current() *gate {
+	pol, g := gs.provider.Current(), gs.latest.Load()
+	if g == nil || g.policy != pol {
+		g = newGate(pol, gs.settings)
+		g.degrades = true
+		gs.latest.Store(g)
+	}
+	return g
+}
+
+func (gs *gates) wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { gs.current().serve(w, r, next) })
 }
 
 // An exchange is all that one request needs, in one allocation. It is never
@@ -30,6 +61,7 @@ type exchange struct {
 	ctx     requestContext
 	writer  writer
 	request http.Request
+	settled bool
 }
 
 func (g *gate) wrap(next http.Handler) http.Handler {
@@ -48,11 +80,11 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	// An exchange is made only for the user's code, so a flood is refused without one.
 	var x *exchange
 	judged := r
-	if g.key != nil || g.cost != nil { // they may call ClientIP
+	if g.key != nil || g.cost != nil || g.attributes != nil { // they may call ClientIP
 		x = g.newExchange(w, r)
 		judged = &x.request
 	}
-	v, err := g.decide(judged)
+	v, read, err := g.decide(judged)
 	if x != nil {
 		x.copyBack(r)
 	}
@@ -60,7 +92,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		g.fail(w, r, err)
 		return
 	}
-	if !v.Allowed && g.onRefused == nil {
+	if !v.Allowed && (g.onRefused == nil || v.Response != nil) {
 		g.refuse(w, v)
 		v.Release()
 		return
@@ -69,6 +101,12 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		x = g.newExchange(w, r)
 	}
 	defer x.end(r, v)
+	if read != nil {
+		x.request.Body = read
+	}
+	if g.degrades {
+		x.markDegraded(v.Degraded)
+	}
 	tightest := v.Tightest()
 	x.ctx.verdict.fill(v, tightest)
 	x.writer.fields.format(g.quotas, v, tightest)
@@ -80,17 +118,47 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		watchForHangUp(&x.request)
 	}
 	if err := v.Wait(r.Context()); err != nil {
-		x.writer.fields = fields{} // they count a charge that was given back
+		x.writer.fields, x.writer.degraded = fields{}, "" // they count a charge that was given back
 		writeUnavailable(w, "The request ended before its turn came.")
+		return
+	}
+	if needed := v.ResponseAttributes(); len(needed) > 0 {
+		x.serveWatched(v, x.watch(needed), next)
 		return
 	}
 	next.ServeHTTP(&x.writer, &x.request)
 }
 
+// serveWatched settles v by the response, even if next panics, as a reverse proxy
+// does when its upstream breaks off.
+func (x *exchange) serveWatched(v *policy.Verdict, w *watcher, next http.Handler) {
+	returned := false
+	defer func() {
+		w.finish(returned)
+		if w.err != nil {
+			x.gate.log(&x.request, "weirhttp: a response could not be read for its cost", w.err)
+		}
+		x.settle(v, w)
+	}()
+	next.ServeHTTP(&x.writer, &x.request)
+	returned = true
+}
+
+// settle charges the true cost and frees any slots. response may be nil.
+func (x *exchange) settle(v *policy.Verdict, response policy.Source) {
+	x.settled = true
+	if reported := x.ctx.cost.Load(); reported != 0 {
+		v.SetCost(int64(reported - 1))
+	}
+	if err := v.Settle(x.ctx.Context, response); err != nil {
+		x.gate.log(&x.request, "weirhttp: a request was not settled in full; an estimate stands, or a slot will expire", err)
+	}
+}
+
 // end runs however the request ends, by a panic too.
 func (x *exchange) end(original *http.Request, v *policy.Verdict) {
-	if err := v.Done(x.ctx.Context); err != nil {
-		x.gate.log(original, "weirhttp: a concurrency slot was not freed and will expire", err)
+	if !x.settled {
+		x.settle(v, nil)
 	}
 	v.Release()
 	if !x.writer.hijacked {
@@ -113,7 +181,11 @@ func (x *exchange) copyBack(original *http.Request) {
 // fail answers a request that could not be judged.
 func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if errors.Is(err, policy.ErrBadRequest) {
-		writeProblem(w, http.StatusBadRequest, err.Error())
+		status := http.StatusBadRequest
+		if fault, ok := errors.AsType[*requestError](err); ok {
+			status = fault.status
+		}
+		writeProblem(w, status, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
 		return
 	}
 	if r.Context().Err() == nil {

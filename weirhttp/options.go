@@ -20,6 +20,10 @@ type settings struct {
 	logger    *slog.Logger
 	key       func(*http.Request) string
 	cost      func(*http.Request) int64
+
+	attributes  func(*http.Request) map[string]string
+	maxBodySize int64
+	hangUpGrace time.Duration
 }
 
 type limitSettings struct {
@@ -49,6 +53,25 @@ func OnRefused(answer func(http.ResponseWriter, *http.Request, Verdict)) Option 
 // WithLogger sends store failures, at most one a second, to l in place of [slog.Default].
 func WithLogger(l *slog.Logger) Option {
 	return func(s *settings) { s.logger = l }
+}
+
+// WithAttributes adds the application's own attributes, such as user or plan, to
+// those of the request. A value that is not empty wins over any other of its name.
+// attributes is called at most once a request, and may call [ClientIP].
+func WithAttributes(attributes func(*http.Request) map[string]string) Option {
+	return func(s *settings) { s.attributes = attributes }
+}
+
+// WithMaxBodySize sets the largest body in which a rule looks for a body.* field:
+// 4 MiB unless bytes is positive. A larger one gets 413.
+func WithMaxBodySize(bytes int64) Option {
+	return func(s *settings) { s.maxBodySize = max(bytes, 0) }
+}
+
+// WithHangUpGrace sets how long a handler may go on after its client has left, while
+// a rule still needs a response.* attribute: 5 minutes unless d is positive.
+func WithHangUpGrace(d time.Duration) Option {
+	return func(s *settings) { s.hangUpGrace = max(d, 0) }
 }
 
 // WithKey counts a request under what key returns. If that is empty, the request

@@ -1,6 +1,7 @@
 package weirhttp
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"strconv"
@@ -13,8 +14,12 @@ var bodies = sync.Pool{New: func() any { return new([]byte) }}
 
 // refuse answers a request that v refuses with a problem body.
 func (g *gate) refuse(w http.ResponseWriter, v *policy.Verdict) {
+	if v.Response != nil {
+		g.refuseAsTold(w, v)
+		return
+	}
 	if v.Blocked() {
-		writeProblem(w, http.StatusForbidden, "Requests like this one are blocked.")
+		writeProblem(w, http.StatusForbidden, blockedDetail)
 		return
 	}
 	var values struct { // one allocation for all the headers
@@ -32,18 +37,48 @@ func (g *gate) refuse(w http.ResponseWriter, v *policy.Verdict) {
 	w.WriteHeader(http.StatusTooManyRequests)
 
 	body := bodies.Get().(*[]byte)
-	*body = appendQuotaProblem((*body)[:0], v)
+	*body = appendQuotaProblem((*body)[:0], http.StatusTooManyRequests, v)
 	_, _ = w.Write(*body)
 	bodies.Put(body)
+}
+
+const blockedDetail = "Requests like this one are blocked."
+
+// refuseAsTold answers with the response of the rule that refused.
+func (g *gate) refuseAsTold(w http.ResponseWriter, v *policy.Verdict) {
+	h, text := w.Header(), []byte(v.Response.Body)
+	status := cmp.Or(v.Response.Status, usualStatus(v))
+	var f fields
+	f.format(g.quotas, v, v.Tightest())
+	f.addTo(h, status, true)
+	setRetry(h, v, new([2]string))
+	switch {
+	case len(text) == 0 && v.Blocked():
+		writeProblem(w, status, blockedDetail)
+		return
+	case len(text) == 0:
+		text = appendQuotaProblem(nil, status, v)
+		setContent(h, problemType)
+	case json.Valid(text):
+		setContent(h, "application/json")
+	default:
+		setContent(h, http.DetectContentType(text))
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(text)
+}
+
+func usualStatus(v *policy.Verdict) int {
+	if v.Blocked() {
+		return http.StatusForbidden
+	}
+	return http.StatusTooManyRequests
 }
 
 // callOnRefused has the user's function answer a request that v refuses.
 func (x *exchange) callOnRefused(v *policy.Verdict) {
 	w := &x.writer
-	w.implicitStatus = http.StatusTooManyRequests
-	if v.Blocked() {
-		w.implicitStatus = http.StatusForbidden
-	}
+	w.implicitStatus = usualStatus(v)
 	w.stamp(w.implicitStatus)
 	setRetry(w.Header(), v, new([2]string))
 	x.gate.onRefused(w, &x.request, x.ctx.verdict)
@@ -64,8 +99,9 @@ const problemType = "application/problem+json"
 
 // appendQuotaProblem writes the JSON by hand because a flood is mostly refusals.
 // A rule's name needs no escapes.
-func appendQuotaProblem(b []byte, v *policy.Verdict) []byte {
-	b = append(b, `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded","title":"Too Many Requests","status":429,"detail":"`...)
+func appendQuotaProblem(b []byte, status int, v *policy.Verdict) []byte {
+	b = append(b, `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded","title":"Too Many Requests","status":`...)
+	b = append(strconv.AppendInt(b, int64(status), 10), `,"detail":"`...)
 	if v.Never != nil {
 		b = append(b, "The request costs more than the limit ever allows."...)
 	} else {
@@ -88,13 +124,16 @@ func writeUnavailable(w http.ResponseWriter, detail string) {
 	writeProblem(w, http.StatusServiceUnavailable, detail)
 }
 
-// writeProblem keeps the headers already set, such as those for CORS.
-func writeProblem(w http.ResponseWriter, status int, detail string) {
-	h := w.Header()
+// setContent keeps the headers already set, such as those for CORS.
+func setContent(h http.Header, contentType string) {
 	h.Del("Content-Length")
-	h.Set("Content-Type", problemType)
+	h.Set("Content-Type", contentType)
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Cache-Control", "no-store")
+}
+
+func writeProblem(w http.ResponseWriter, status int, detail string) {
+	setContent(w.Header(), problemType)
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(struct {
 		Type   string `json:"type"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir"
@@ -20,6 +21,10 @@ type Verdict struct {
 	// Never is [weir.ErrBlocked] or [weir.ErrCostTooHigh], to errors.Is, if the
 	// request is refused and no wait will help.
 	Never error
+	// Degraded names the degrade rules that the request did not fit.
+	Degraded []string
+	// Upstream is the URL that the policy's upstreams choose for the request, or "".
+	Upstream string
 }
 
 // VerdictFrom returns the verdict in a request's context: under nested middleware,
@@ -31,10 +36,23 @@ func VerdictFrom(ctx context.Context) (Verdict, bool) {
 	return Verdict{}, false
 }
 
+// SetCost reports a request's true cost, which replaces the estimate when the handler
+// returns: for the rules that have settle or, if none has, for every rate rule. Under
+// nested middleware it goes to the innermost. It reports false, and does nothing,
+// if cost is negative or ctx is not that of a limited request.
+func SetCost(ctx context.Context, cost int64) bool {
+	c := contextOf(ctx)
+	if c == nil || cost < 0 {
+		return false
+	}
+	c.cost.Store(uint64(cost) + 1)
+	return true
+}
+
 // fill copies what a handler may keep, since a policy's verdict is reused.
 func (v *Verdict) fill(from *policy.Verdict, tightest *policy.Standing) {
 	v.Allowed, v.Name, v.RetryAfter = from.Allowed, from.RefusedBy, from.RetryAfter
-	v.Delay, v.Never = from.Delay, from.Never
+	v.Delay, v.Never, v.Upstream = from.Delay, from.Never, from.Upstream
 	if tightest != nil {
 		v.Name, v.Limit = tightest.Rule, tightest.Limit.Capacity()
 		v.Remaining, v.ResetAfter = tightest.Remaining, tightest.ResetAfter
@@ -48,6 +66,7 @@ type requestContext struct {
 	context.Context
 	policy  *policy.Policy
 	verdict Verdict
+	cost    atomic.Uint64 // what SetCost reported, plus 1
 }
 
 type contextKey struct{}

@@ -4,7 +4,7 @@
 // limiter and a policy. [Admit] runs any of them in a framework such as gin or echo.
 //
 // A refused request gets 429 with Retry-After and an RFC 9457 problem body, or 403
-// if it is blocked. One that the rules cannot judge gets 400, and 503 means that the
+// if it is blocked. One that the rules cannot judge gets 400 or 413, and 503 means that the
 // store failed. Answers carry the X-RateLimit-* headers and the IETF RateLimit fields.
 package weirhttp
 
@@ -44,13 +44,10 @@ func Limit(lim *weir.Limiter, opts ...LimitOption) func(http.Handler) http.Handl
 	return newGate(pol, s.settings).wrap
 }
 
-// Enforce judges each request by pol, which also says which proxies to trust.
-func Enforce(pol *policy.Policy, opts ...Option) func(http.Handler) http.Handler {
-	var s settings
-	for _, opt := range opts {
-		opt(&s)
-	}
-	return newGate(pol, s).wrap
+// Enforce judges each request by the policy in force, which also says which proxies
+// to trust. provider is a [*policy.Policy], or something that reloads one.
+func Enforce(provider policy.Provider, opts ...Option) func(http.Handler) http.Handler {
+	return newGates(provider, opts).wrap
 }
 
 // Admit runs limit, a middleware from this package, for a framework whose handlers
@@ -59,16 +56,41 @@ func Enforce(pol *policy.Policy, opts ...Option) func(http.Handler) http.Handler
 // Otherwise it answers on w and reports false.
 //
 // Admit does not see what next writes, so it cannot merge next's own rate limit
-// headers with these.
+// headers with these, and rules get no response.body.*; use [SetCost]. They get the
+// status and header only if w tells that they were written, as gin's does.
 func Admit(limit func(http.Handler) http.Handler, w http.ResponseWriter, r *http.Request, next func(*http.Request)) (admitted bool) {
-	limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for ours, ok := w.(*writer); ok; ours, ok = ours.ResponseWriter.(*writer) {
-			ours.stamp(http.StatusOK)
-		}
+	limit(http.HandlerFunc(func(wrapped http.ResponseWriter, r *http.Request) {
+		watchers := bypass(wrapped)
 		admitted = true
 		next(r)
+		if told, ok := w.(statusTeller); ok && told.Written() {
+			for _, watcher := range watchers {
+				watcher.begin(told.Status())
+			}
+		}
 	})).ServeHTTP(w, r)
 	return admitted
+}
+
+type statusTeller interface {
+	Written() bool
+	Status() int
+}
+
+// bypass readies this package's wrappers in w for a handler that writes beneath them.
+func bypass(w http.ResponseWriter) (watchers []*watcher) {
+	for {
+		switch ours := w.(type) {
+		case *writer:
+			ours.stamp(http.StatusOK)
+			w = ours.ResponseWriter
+		case *watcher:
+			ours.bypassed = true
+			watchers, w = append(watchers, ours), ours.ResponseWriter
+		default:
+			return watchers
+		}
+	}
 }
 
 // label makes a limiter's name, which may be any text, fit for a header.

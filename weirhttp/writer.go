@@ -12,6 +12,7 @@ import (
 type writer struct {
 	http.ResponseWriter
 	fields         fields
+	degraded       string
 	implicitStatus int // of a refusal whose status is still to be written; otherwise 0
 	stamped        bool
 	hijacked       bool
@@ -22,6 +23,9 @@ func (w *writer) stamp(status int) {
 	if !w.stamped {
 		w.stamped = true
 		w.fields.addTo(w.ResponseWriter.Header(), status, w.implicitStatus != 0)
+		if w.degraded != "" {
+			w.ResponseWriter.Header().Set(HeaderDegraded, w.degraded)
+		}
 	}
 }
 

@@ -1,0 +1,51 @@
+package weirhttp
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// HeaderDegraded names the degrade rules that a request did not fit. [Enforce] sets
+// it on the request and on the answer, and drops one that the client sent.
+const HeaderDegraded = "Weir-Degraded"
+
+// cgiDegraded is the same header to servers that turn names into variables.
+const cgiDegraded = "Weir_degraded"
+
+// markDegraded has the request and its answer name rules, and no others.
+func (x *exchange) markDegraded(rules []string) {
+	h := x.request.Header
+	if len(rules) == 0 && h[HeaderDegraded] == nil && h[cgiDegraded] == nil {
+		return
+	}
+	if outer := contextOf(x.ctx.Context); outer != nil {
+		x.ctx.verdict.Degraded = slices.Clone(outer.verdict.Degraded)
+	}
+	x.ctx.verdict.Degraded = append(x.ctx.verdict.Degraded, rules...)
+	x.writer.degraded = strings.Join(x.ctx.verdict.Degraded, ", ")
+
+	h = x.ownHeader()
+	delete(h, HeaderDegraded)
+	delete(h, cgiDegraded)
+	if x.writer.degraded == "" {
+		return
+	}
+	h.Set(HeaderDegraded, x.writer.degraded)
+	// A proxy drops the headers that Connection lists.
+	options := strings.Split(strings.Join(h["Connection"], ","), ",")
+	isOurs := func(option string) bool { return strings.EqualFold(trimSpace(option), HeaderDegraded) }
+	if slices.ContainsFunc(options, isOurs) {
+		h.Set("Connection", strings.Join(slices.DeleteFunc(options, isOurs), ","))
+	}
+}
+
+// ownHeader gives the handler's request a header that can be changed: the
+// original is the caller's.
+func (x *exchange) ownHeader() http.Header {
+	h := make(http.Header, len(x.request.Header)+1)
+	maps.Copy(h, x.request.Header)
+	x.request.Header = h
+	return h
+}

@@ -1,0 +1,137 @@
+package body
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/url"
+	"regexp"
+	"strings"
+)
+
+const maxPairs = 10_000
+
+var (
+	errTooMany   = errors.New("the form or the query string has over 10,000 entries")
+	errSemicolon = errors.New("has a semicolon in or before it, which servers read differently; write it as %3B")
+	errEscape    = errors.New("has a % that starts no escape; write it as %25")
+	errMultipart = errors.New("the body is not a valid multipart form")
+)
+
+// A pair is one entry of a form.
+type pair struct {
+	name, value string
+	err         error // why value cannot be relied on
+}
+
+// parsePairs does not use url.ParseQuery, which drops the entries that it dislikes
+// and that another server would read.
+func parsePairs(form string) ([]pair, error) {
+	var pairs []pair
+	for entry := range strings.SplitSeq(form, "&") {
+		for part := range strings.FieldsFuncSeq(entry, func(r rune) bool { return r == ';' }) {
+			if len(pairs) == maxPairs {
+				return nil, errTooMany
+			}
+			name, value, _ := strings.Cut(part, "=")
+			p := pair{name: unescapeName(name)}
+			if p.value, p.err = url.QueryUnescape(value); p.err != nil {
+				p.err = errEscape
+			} else if len(part) != len(entry) {
+				p.err = errSemicolon
+			}
+			pairs = append(pairs, p)
+		}
+	}
+	return pairs, nil
+}
+
+var escape = regexp.MustCompile(`\+|%[[:xdigit:]]{2}`)
+
+// unescapeName keeps a stray %, as lenient servers do.
+func unescapeName(name string) string {
+	if plain, err := url.QueryUnescape(name); err == nil {
+		return plain
+	}
+	return escape.ReplaceAllStringFunc(name, unescapeName)
+}
+
+// extendedName finds name*=, which some servers prefer to name= and others ignore.
+var extendedName = regexp.MustCompile(`(?i);\s*name\*`)
+
+func parseParts(data []byte, boundary string) ([]pair, error) {
+	delimiter := []byte("--" + boundary)
+	if !bytes.HasPrefix(data, delimiter) {
+		return nil, errMultipart
+	}
+	var pairs []pair
+	for parts := multipart.NewReader(bytes.NewReader(data), boundary); ; {
+		part, err := parts.NextRawPart()
+		// A delimiter that started no part here may start one for another parser.
+		if errors.Is(err, io.EOF) && bytes.Count(data, delimiter) == len(pairs)+1 {
+			return pairs, nil
+		}
+		if err != nil {
+			return nil, errMultipart
+		}
+		if len(pairs) == maxPairs {
+			return nil, errTooMany
+		}
+		dispositions := part.Header["Content-Disposition"]
+		if len(dispositions) != 1 || part.FormName() == "" || extendedName.MatchString(dispositions[0]) {
+			return nil, errMultipart
+		}
+		p := pair{name: part.FormName()}
+		if part.FileName() != "" {
+			p.err = errNotScalar
+		} else if !isPlainText(part) {
+			p.err = errNotText
+		} else if value, err := io.ReadAll(part); err == nil {
+			p.value = string(value)
+		} else {
+			return nil, errMultipart
+		}
+		pairs = append(pairs, p)
+	}
+}
+
+func isPlainText(part *multipart.Part) bool {
+	for _, coding := range part.Header["Content-Transfer-Encoding"] {
+		if coding = strings.ToLower(coding); coding != "7bit" && coding != "8bit" && coding != "binary" {
+			return false
+		}
+	}
+	for _, label := range part.Header["Content-Type"] {
+		if _, params, err := mime.ParseMediaType(label); err != nil || !isUTF8(params["charset"]) {
+			return false
+		}
+	}
+	return true
+}
+
+var (
+	dotted      = strings.NewReplacer("[", ".", "]", "")
+	underscored = strings.NewReplacer("[", "_", ".", "_", " ", "_")
+)
+
+// findInPairs counts every entry that a common server files under name: user[email]
+// is user.email, user[] makes user a list, and to PHP "user name" is user_name.
+func findInPairs(pairs []pair, name string) (f finding) {
+	for _, p := range pairs {
+		given, _, _ := strings.Cut(strings.Map(foldRune, p.name), "\x00")
+		given = strings.TrimSpace(given)
+		path := strings.TrimPrefix(dotted.Replace(given), ".")
+		switch {
+		case given == name || path == name:
+			f.value, f.err = p.value, p.err
+		case strings.HasPrefix(path, name) && path[len(name)] == '.':
+			f.err = errNotScalar
+		case underscored.Replace(given) != name:
+			continue
+		}
+		f.count++
+	}
+	return f
+}

@@ -1,0 +1,231 @@
+// Package body finds fields in the bodies of requests and responses. A field is
+// named by its dotted path, such as usage.total_tokens or choices.0.text.
+package body
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const (
+	// maxValue bounds the JSON text of a name or a value that is kept.
+	maxValue = 64 << 10
+	bom      = "\xef\xbb\xbf"
+)
+
+// A scanner is fed JSON in pieces and reports the values on the way to its fields.
+// A library's decoder holds each token whole, and one string can be a whole file;
+// this one keeps only what is wanted. It does not validate.
+//
+// Values that follow one another, or stand in an outermost array, are each a document.
+type scanner struct {
+	fields   []string
+	foldCase bool // fields are then folded already
+	// visit gets each value whose path is a field or leads to one. raw is its JSON
+	// text, only the bracket of an object or array, or empty if it is over maxValue.
+	visit func(path, raw []byte)
+
+	state    scanState
+	open     []container // those that may hold a field
+	skipping int         // how many others are open inside them
+	path     []byte
+	token    []byte
+	keeping  bool
+}
+
+type scanState uint8
+
+const (
+	betweenTokens scanState = iota
+	inString
+	inEscape
+	inLiteral
+	notJSON
+)
+
+type container struct {
+	prefix    int // the length of the path before a member's name
+	array     bool
+	documents bool // the outermost array
+	index     int
+	atName    bool
+	wanted    bool // the member at hand
+}
+
+// reset abandons the document at hand.
+func (s *scanner) reset() { s.state, s.open, s.skipping = betweenTokens, s.open[:0], 0 }
+
+func (s *scanner) feed(p []byte) {
+	for len(p) > 0 {
+		n := 1
+		switch s.state {
+		case notJSON:
+			return
+		case betweenTokens:
+			s.punctuate(p[0])
+		case inEscape:
+			s.keep(p[:1])
+			s.state = inString
+		case inString:
+			for n = 0; n < len(p) && p[n] != '"' && p[n] != '\\'; {
+				n++
+			}
+			if n == len(p) {
+				s.keep(p)
+				return
+			}
+			n++
+			s.keep(p[:n])
+			if s.state = inEscape; p[n-1] == '"' {
+				s.endToken()
+			}
+		case inLiteral:
+			if n = bytes.IndexAny(p, ",]} \t\r\n"); n < 0 {
+				s.keep(p)
+				return
+			}
+			s.keep(p[:n])
+			s.endToken()
+		}
+		p = p[n:]
+	}
+}
+
+// punctuate takes a byte that is not inside a token.
+func (s *scanner) punctuate(c byte) {
+	switch {
+	case c == ' ' || c == '\n' || c == '\r' || c == '\t':
+	case c == '{' || c == '[':
+		s.enter(c)
+	case len(s.open) == 0:
+		const recordSeparator = 0x1e // of RFC 7464
+		if c != recordSeparator && strings.IndexByte(bom, c) < 0 {
+			s.state = notJSON
+		}
+	case c == ':':
+	case c == ',':
+		if s.skipping == 0 {
+			s.nextMember()
+		}
+	case c == '}' || c == ']':
+		if s.skipping > 0 {
+			s.skipping--
+		} else {
+			s.open = s.open[:len(s.open)-1]
+		}
+	default:
+		if s.state = inLiteral; c == '"' {
+			s.state = inString
+		}
+		s.keeping = s.skipping == 0 && (s.top().atName || s.top().wanted)
+		s.token = append(s.token[:0], c)
+	}
+}
+
+func (s *scanner) top() *container { return &s.open[len(s.open)-1] }
+
+func (s *scanner) enter(bracket byte) {
+	c := container{array: bracket == '[', index: -1}
+	switch {
+	case len(s.open) == 0:
+		c.documents = c.array
+	case s.skipping == 0 && s.top().documents && !c.array:
+	case s.skipping == 0 && s.top().wanted:
+		s.top().wanted = false
+		s.visit(s.path, []byte{bracket})
+		s.path = append(s.path, '.')
+		c.prefix = len(s.path)
+	default:
+		s.skipping++
+		return
+	}
+	s.open = append(s.open, c)
+	s.nextMember()
+}
+
+func (s *scanner) nextMember() {
+	c := s.top()
+	c.atName, c.wanted = !c.array, false
+	if c.array && !c.documents {
+		c.index++
+		s.path = strconv.AppendInt(s.path[:c.prefix], int64(c.index), 10)
+		c.wanted = s.onTheWay()
+	}
+}
+
+func (s *scanner) keep(p []byte) {
+	if s.keeping {
+		s.token = append(s.token, p[:min(len(p), maxValue+1-len(s.token))]...)
+	}
+}
+
+func (s *scanner) endToken() {
+	s.state = betweenTokens
+	if !s.keeping {
+		return
+	}
+	if len(s.token) > maxValue {
+		s.token = s.token[:0]
+	}
+	c := s.top()
+	if !c.atName {
+		c.wanted = false
+		s.visit(s.path, s.token)
+		return
+	}
+	c.atName = false
+	if name, ok := unquote(s.token); ok {
+		if s.foldCase {
+			name = bytes.Map(foldRune, name)
+		}
+		s.path = append(s.path[:c.prefix], name...)
+		c.wanted = s.onTheWay()
+	}
+}
+
+// onTheWay reports whether the path is a field or leads to one.
+func (s *scanner) onTheWay() bool {
+	n := len(s.path)
+	for _, field := range s.fields {
+		if len(field) >= n && field[:n] == string(s.path) && (len(field) == n || field[n] == '.') {
+			return true
+		}
+	}
+	return false
+}
+
+// foldRune goes through upper case, which joins ſ with s and the Kelvin sign
+// with k, as encoding/json does when it matches names.
+func foldRune(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }
+
+func unquote(raw []byte) ([]byte, bool) {
+	if len(raw) < 2 || raw[0] != '"' {
+		return nil, false
+	}
+	if bytes.IndexByte(raw, '\\') < 0 {
+		return raw[1 : len(raw)-1], true
+	}
+	var text string
+	err := json.Unmarshal(raw, &text)
+	return []byte(text), err == nil
+}
+
+// scalar returns the text of a string, number or boolean. A number has one
+// spelling: 1e2 and 100.0 are 100, as they are to whoever parses them.
+func scalar(raw []byte) (string, bool) {
+	if text, ok := unquote(raw); ok {
+		return string(text), true
+	}
+	text := string(raw)
+	switch {
+	case text == "true" || text == "false":
+		return text, true
+	case text != "" && strings.Trim(strings.TrimPrefix(text, "-"), "0123456789") == "":
+		return text, true
+	}
+	number, err := strconv.ParseFloat(text, 64)
+	return strconv.FormatFloat(number, 'f', -1, 64), err == nil
+}

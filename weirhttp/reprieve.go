@@ -1,0 +1,68 @@
+package weirhttp
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const defaultHangUpGrace = 5 * time.Minute
+
+var errGraceOver = errors.New("weirhttp: the client left, and the response did not end in time")
+
+// A reprieve is a request's context that outlives its client by a grace period,
+// so that hanging up early is no way around the true cost. A deadline still holds.
+type reprieve struct {
+	context.Context
+	parent  context.Context
+	grace   time.Duration
+	cancel  context.CancelCauseFunc
+	release func()
+
+	mu     sync.Mutex
+	timer  *time.Timer // set once the client has left
+	waived bool
+}
+
+func newReprieve(parent context.Context, grace time.Duration) *reprieve {
+	r := &reprieve{parent: parent, grace: grace}
+	ctx, dropDeadline := context.WithoutCancel(parent), func() {}
+	if deadline, ok := parent.Deadline(); ok {
+		ctx, dropDeadline = context.WithDeadline(ctx, deadline)
+	}
+	r.Context, r.cancel = context.WithCancelCause(ctx)
+	unwatch := context.AfterFunc(parent, r.clientLeft)
+	r.release = func() { unwatch(); dropDeadline() }
+	return r
+}
+
+// clientLeft starts the grace period.
+func (r *reprieve) clientLeft() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case errors.Is(r.parent.Err(), context.DeadlineExceeded): // r's own is as near
+	case r.waived:
+		r.cancel(nil)
+	case r.timer == nil:
+		r.timer = time.AfterFunc(r.grace, func() { r.cancel(errGraceOver) })
+	}
+}
+
+// waive gives the grace period up, once nothing more of the response is needed.
+func (r *reprieve) waive() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.waived = true
+	if r.timer != nil {
+		r.timer.Stop()
+		r.cancel(nil)
+	}
+}
+
+func (r *reprieve) end() {
+	r.waive()
+	r.cancel(nil)
+	r.release()
+}

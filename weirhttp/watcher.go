@@ -1,0 +1,175 @@
+package weirhttp
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirhttp/internal/body"
+)
+
+// A watcher passes a response on as it comes, and is then the [policy.Source] of
+// its attributes. It lies beneath a [writer], and only if a rule needs it.
+type watcher struct {
+	http.ResponseWriter
+	reprieve *reprieve
+	fields   []string // of the body
+	toTheEnd bool     // the body or a trailer is needed
+	bypassed bool     // the handler writes elsewhere; see [Admit]
+
+	status int         // 0 if unknown
+	header http.Header // as it was sent
+	body   *body.Response
+	values map[string]string // of fields, once finished
+	err    error             // why they could not be read
+}
+
+// watch puts a watcher between the handler and the client.
+func (x *exchange) watch(needed []*policy.Attribute) *watcher {
+	w := &watcher{ResponseWriter: x.writer.ResponseWriter}
+	for _, a := range needed {
+		if a.Part == "body" {
+			w.fields = append(w.fields, a.Field)
+		}
+		w.toTheEnd = w.toTheEnd || a.Part == "body" || a.Part == "trailer"
+	}
+	if len(w.fields) > 0 {
+		keepReadable(x.ownHeader())
+	}
+	w.reprieve = newReprieve(&x.ctx, cmp.Or(x.gate.hangUpGrace, defaultHangUpGrace))
+	x.request = *x.request.WithContext(w.reprieve)
+	x.writer.ResponseWriter = w
+	return w
+}
+
+// keepReadable stops a client from asking for an answer in which its cost cannot
+// be found: in an encoding that is not read here, or in part.
+func keepReadable(h http.Header) {
+	delete(h, "Range")
+	if h["Accept-Encoding"] == nil {
+		return
+	}
+	accepted := "identity"
+	for entry := range strings.SplitSeq(strings.ToLower(strings.Join(h["Accept-Encoding"], ",")), ",") {
+		coding, weight, _ := strings.Cut(entry, ";")
+		if trimSpace(coding) == "gzip" && strings.TrimRight(trimSpace(weight), "0.") != "q=" {
+			accepted = "gzip"
+		}
+	}
+	h.Set("Accept-Encoding", accepted)
+}
+
+// begin notes the status and header, once.
+func (w *watcher) begin(status int) {
+	// What a handler says once it has been cut off, such as a proxy's 499 or 502, is not its answer.
+	if w.header != nil || errors.Is(context.Cause(w.reprieve), errGraceOver) {
+		return
+	}
+	w.status, w.header = status, w.Header().Clone()
+	if len(w.fields) > 0 {
+		w.body, w.err = body.NewResponse(w.header, w.fields)
+	}
+	if !w.toTheEnd || status == http.StatusSwitchingProtocols {
+		w.reprieve.waive()
+	}
+}
+
+func (w *watcher) WriteHeader(status int) {
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		w.begin(status)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *watcher) Write(p []byte) (int, error) {
+	w.begin(http.StatusOK)
+	n, err := w.ResponseWriter.Write(p)
+	if w.body != nil {
+		w.body.Feed(p)
+	}
+	if w.hides(err) {
+		return len(p), nil
+	}
+	return n, err
+}
+
+func (w *watcher) FlushError() error {
+	w.begin(http.StatusOK)
+	if err := http.NewResponseController(w.ResponseWriter).Flush(); !w.hides(err) {
+		return err
+	}
+	return nil
+}
+
+// hides reports whether err means that the client is gone while the rest of the
+// response is still needed. A handler that saw the error would stop.
+func (w *watcher) hides(err error) bool {
+	if err == nil || !w.toTheEnd {
+		return false
+	}
+	for _, handlersFault := range []error{http.ErrBodyNotAllowed, http.ErrContentLength, http.ErrHijacked, http.ErrNotSupported} {
+		if errors.Is(err, handlersFault) {
+			return false
+		}
+	}
+	w.reprieve.clientLeft()
+	return w.reprieve.Err() == nil
+}
+
+func (w *watcher) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err == nil {
+		w.begin(http.StatusSwitchingProtocols)
+	}
+	return conn, buffered, err
+}
+
+func (w *watcher) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// finish comes after the handler, which either returned or panicked.
+func (w *watcher) finish(returned bool) {
+	switch {
+	case w.bypassed:
+	case returned:
+		w.begin(http.StatusOK)
+	default:
+		w.begin(http.StatusInternalServerError)
+	}
+	if w.body != nil {
+		w.values = w.body.Close()
+	}
+	w.reprieve.end()
+}
+
+// AppendValues implements [policy.Source].
+func (w *watcher) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	switch a.Part {
+	case "status":
+		if w.status != 0 {
+			dst = append(dst, strconv.Itoa(w.status))
+		}
+	case "header":
+		dst = append(dst, w.header[a.Field]...)
+	case "trailer":
+		h := w.Header()
+		for name, values := range h {
+			if undeclared, ok := strings.CutPrefix(name, http.TrailerPrefix); ok && strings.EqualFold(undeclared, a.Field) {
+				return append(dst, values...), nil
+			}
+		}
+		if w.header[a.Field] == nil {
+			dst = append(dst, h[a.Field]...)
+		}
+	case "body":
+		if value, ok := w.values[a.Field]; ok {
+			dst = append(dst, value)
+		}
+	}
+	return dst, nil
+}
