@@ -1,21 +1,58 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/weir/weir/internal/server/describe"
+	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
 )
 
 type checkCommand struct {
-	File string `arg:"" help:"The policy file."`
+	File       string   `arg:"" help:"The policy file."`
+	Attributes []string `arg:"" optional:"" name:"name=value" help:"With --explain, the request's attributes, such as ip=203.0.113.9 method=POST path=/login."`
+	Explain    bool     `help:"Show what the request with these attributes would meet."`
 }
 
 func (c *checkCommand) Run() error {
+	request, err := c.request()
+	if err != nil {
+		return err
+	}
 	pol, err := policyfile.Load(c.File)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Printf("%s is valid.\n%s", c.File, describe.Rules(pol))
+	if !c.Explain {
+		_, err = fmt.Printf("%s is valid.\n%s", c.File, describe.Policy(pol))
+		return err
+	}
+	explanation, err := pol.Explain(context.Background(), request, policy.Request{})
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Print(describe.Explanation(explanation))
 	return err
+}
+
+// request returns the request to explain.
+func (c *checkCommand) request() (policy.Map, error) {
+	if c.Explain != (len(c.Attributes) > 0) {
+		return nil, errors.New("give one file and, to explain a request, its attributes: --explain ip=203.0.113.9 method=POST path=/login")
+	}
+	request := policy.Map{}
+	for _, text := range c.Attributes {
+		name, value, ok := strings.Cut(text, "=")
+		if name = policy.CanonicalName(strings.TrimSpace(name)); !ok || name == "" {
+			return nil, fmt.Errorf("%q is not an attribute; write name=value, such as path=/login", text)
+		}
+		if _, repeated := request[name]; repeated {
+			return nil, fmt.Errorf("the attribute %s is given twice", name)
+		}
+		request[name] = value
+	}
+	return request, nil
 }

@@ -63,6 +63,8 @@ func (a *api) fail(w http.ResponseWriter, err error) {
 	switch {
 	case errors.Is(err, weir.ErrBadTicket):
 		server.WriteProblem(w, http.StatusGone, "the ticket is already settled, has expired or was not issued on this store")
+	case errors.Is(err, weir.ErrSlotLost):
+		server.WriteProblem(w, http.StatusConflict, "a concurrency slot expired before this renewal; the ticket can still be settled")
 	case errors.Is(err, policy.ErrBadRequest):
 		server.WriteProblem(w, http.StatusBadRequest, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
 	default:

@@ -11,16 +11,36 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// Rules returns a paragraph for each of pol's rules, each after a blank line.
-func Rules(pol *policy.Policy) string {
+// Policy returns a paragraph for each of pol's rules, one for its upstreams and
+// one for its warnings, each after a blank line.
+func Policy(pol *policy.Policy) string {
 	var b strings.Builder
-	for _, r := range pol.Rules() {
-		fmt.Fprintf(&b, "\n%s: %s\n", r.Name, r.Limit)
-		for _, line := range rule(r) {
-			fmt.Fprintf(&b, "  %s\n", line)
+	paragraph := func(heading string, lines []string) {
+		if len(lines) > 0 {
+			fmt.Fprintf(&b, "\n%s\n  %s\n", heading, strings.Join(lines, "\n  "))
 		}
 	}
+	for _, r := range pol.Rules() {
+		paragraph(r.Name+": "+r.Limit.String(), rule(r))
+	}
+	paragraph("Upstreams, of which the first that matches wins:", upstreams(pol.Upstreams()))
+	var warnings []string
+	for _, w := range pol.Warnings() {
+		warnings = append(warnings, w.String())
+	}
+	paragraph("Warnings:", warnings)
 	return b.String()
+}
+
+func upstreams(list []policy.Upstream) (lines []string) {
+	for _, u := range list {
+		if len(u.Match) == 0 {
+			lines = append(lines, u.URL+" for every request")
+		} else {
+			lines = append(lines, u.URL+" when "+match(u.Match))
+		}
+	}
+	return lines
 }
 
 func rule(r policy.Rule) []string {
@@ -32,23 +52,95 @@ func rule(r policy.Rule) []string {
 		scope += ", unless " + match(r.Unless)
 	}
 	lines := []string{scope, r.Limit.Describe()}
-	if a := r.Limit.Algorithm(); a == weir.AlgoBlocked || a == weir.AlgoUnlimited {
-		return lines
+	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
+		lines = append(lines, fmt.Sprintf("on the plan %s, %s: %s", plan, r.Plans[plan], r.Plans[plan].Describe()))
 	}
-	lines = append(lines, budgets(r))
+	if r.LimitFrom != "" {
+		lines = append(lines, r.LimitFrom+", if present, is the limit instead")
+	}
+	if counts(r.Limit) || len(r.Plans) > 0 || r.LimitFrom != "" {
+		lines = slices.Concat(lines, charging(r), sharing(r))
+	}
+	return append(lines, whenOver(r)...)
+}
+
+// charging says whose budget pays how much.
+func charging(r policy.Rule) []string {
+	lines := []string{budgets(r)}
+	if r.Normalize != "" {
+		lines = append(lines, "spellings of the key are made one as "+r.Normalize)
+	}
 	if len(r.Cost) > 0 {
 		lines = append(lines, costs(r))
 	}
-	if r.MaxDelay > 0 {
-		lines = append(lines, fmt.Sprintf("holds a request for up to %s rather than refuse it", r.MaxDelay))
+	if r.Settle != "" {
+		lines = append(lines, "afterwards the charge is corrected to "+r.Settle+", if present")
+	}
+	if len(r.RefundIf) > 0 {
+		lines = append(lines, "the charge is given back if "+match(r.RefundIf))
+	}
+	for _, p := range []policy.Priority{policy.PriorityLow, policy.PriorityNormal, policy.PriorityHigh, policy.PriorityCritical} {
+		if share := r.Reserve[p]; share > 0 {
+			lines = append(lines, fmt.Sprintf("keeps %g%% of the budget for priority %s and above", share, p))
+		}
 	}
 	return lines
 }
 
+// sharing says how the rule uses Redis, where it departs from the default.
+func sharing(r policy.Rule) (lines []string) {
+	if r.Sync == policy.SyncLease {
+		lines = append(lines, "with Redis, each server spends slices of a busy budget by itself")
+	}
+	switch {
+	case r.OnStoreError == weir.FailAllow:
+		lines = append(lines, "while Redis is down, admits everything")
+	case r.OnStoreError == weir.FailDeny:
+		lines = append(lines, "while Redis is down, admits nothing")
+	case r.Fallback != weir.Limit{}:
+		lines = append(lines, "while Redis is down, each server enforces "+r.Fallback.String())
+	}
+	return lines
+}
+
+// whenOver says what becomes of a request that does not fit, and what the client sees.
+func whenOver(r policy.Rule) (lines []string) {
+	if r.MaxDelay > 0 {
+		lines = append(lines, fmt.Sprintf("holds a request for up to %s rather than refuse it", r.MaxDelay))
+	}
+	switch r.Action {
+	case policy.ActionDegrade:
+		lines = append(lines, "never refuses: a request that does not fit passes, marked as degraded")
+	case policy.ActionShadow:
+		lines = append(lines, "never refuses: a request that does not fit is only reported")
+	case policy.ActionReject:
+	}
+	if r.BlockFor > 0 {
+		lines = append(lines, fmt.Sprintf("a key that goes over is shut out for %s", r.BlockFor))
+	}
+	if r.Response != nil && r.Response.Status != 0 {
+		lines = append(lines, fmt.Sprintf("a refusal has the status %d", r.Response.Status))
+	}
+	if r.Response != nil && r.Response.Body != "" {
+		lines = append(lines, fmt.Sprintf("a refusal has the body %q", r.Response.Body))
+	}
+	if r.HideHeaders {
+		lines = append(lines, "its numbers are kept from the client")
+	}
+	return lines
+}
+
+// longestList is how many values of one attribute are spelled out.
+const longestList = 10
+
 func match(m policy.Match) string {
 	var tests []string
 	for _, name := range slices.Sorted(maps.Keys(m)) {
-		tests = append(tests, name+" is "+strings.Join(m[name], " or "))
+		values := m[name]
+		if len(values) > longestList {
+			values = append(slices.Clone(values[:longestList-1]), fmt.Sprintf("one of %d more", len(values)-longestList+1))
+		}
+		tests = append(tests, name+" is "+strings.Join(values, " or "))
 	}
 	return strings.Join(tests, " and ")
 }
@@ -78,7 +170,7 @@ func costs(r policy.Rule) string {
 		amount := fmt.Sprint(c.Amount)
 		if c.Attribute != "" {
 			amount = "the value of " + c.Attribute + " (1 if absent)"
-		} else if c.Amount > r.Limit.Capacity() {
+		} else if c.Amount > r.Limit.Capacity() && len(r.Plans) == 0 && r.LimitFrom == "" {
 			amount += " (which never fits)"
 		}
 		if len(c.Match) == 0 {

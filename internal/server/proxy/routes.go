@@ -12,8 +12,8 @@ import (
 // routes is the proxy under one version of the policy. A request keeps to the
 // version that it met on arrival.
 type routes struct {
-	policy  *policy.Policy
-	handler http.Handler
+	policy         *policy.Policy
+	guarded, usage http.Handler
 	// byURL has the policy's upstreams, and under "" that of the Config.
 	byURL map[string]*httputil.ReverseProxy
 }
@@ -24,7 +24,11 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if current.policy != p.policies.Current() {
 		current = p.reroute()
 	}
-	current.handler.ServeHTTP(w, r)
+	if r.URL.Path == weirhttp.UsagePath {
+		current.usage.ServeHTTP(w, r)
+		return
+	}
+	current.guarded.ServeHTTP(w, r)
 }
 
 // reroute builds the routes of the policy in force, once however many requests find them outdated.
@@ -46,14 +50,17 @@ func (p *proxy) reroute() *routes {
 			rs.byURL[entry.URL] = p.reverseProxy(pol, upstream)
 		}
 	}
-	rs.handler = withReadableRefusals(weirhttp.Enforce(pol, weirhttp.WithLogger(p.Log)), http.HandlerFunc(rs.forward))
+	logged := weirhttp.WithLogger(p.Log)
+	rs.usage = weirhttp.UsageHandler(pol, logged)
+	rs.guarded = withReadableRefusals(weirhttp.Enforce(pol, logged), http.HandlerFunc(rs.forward))
 	p.routes.Store(rs)
 	return rs
 }
 
 // forward sends an admitted request to its upstream.
 func (rs *routes) forward(w http.ResponseWriter, r *http.Request) {
-	reverse := rs.byURL[""]
+	verdict, _ := weirhttp.VerdictFrom(r.Context())
+	reverse := rs.byURL[verdict.Upstream]
 	if reverse == nil {
 		server.WriteProblem(w, http.StatusNotFound, "no upstream matches this request")
 		return
