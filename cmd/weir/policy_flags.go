@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
@@ -25,6 +26,15 @@ func (f policyFlags) exactlyOne() error {
 		return errors.New("give --policy (WEIR_POLICY) or --limit (WEIR_LIMIT), not both")
 	}
 	return nil
+}
+
+// identity is the same from one start to the next. Links are not resolved, since a deployment may repoint them.
+func (f policyFlags) identity() string {
+	if f.Policy == "" {
+		return "limit " + f.Limit
+	}
+	path, _ := filepath.Abs(f.Policy) // with no working directory, loading it fails too
+	return "policy " + path
 }
 
 // load builds the policy with opts. trustedProxies is for --limit; a file names its own.

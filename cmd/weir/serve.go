@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -19,19 +20,22 @@ import (
 
 const demoRequestsPerMinute = 5
 
-func (c *serveCommand) Run() error {
+func (c *serveCommand) Run() (err error) {
 	ctx, stopListening := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stopListening()
 	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
 
 	log := c.logger()
-	stores, err := c.open(log)
+	stores, err := c.open(c.rules().identity(), log)
 	if err != nil {
 		return err
 	}
-	defer stores.close(log)
+	defer func() { err = errors.Join(err, stores.close(log)) }()
 	policies, err := c.watch(ctx, log, stores.options)
 	if err != nil {
+		return err
+	}
+	if err := stores.startSaving(ctx, policies.Current(), log); err != nil {
 		return err
 	}
 	if c.Demo {

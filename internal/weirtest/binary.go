@@ -80,14 +80,14 @@ func Binary(t testing.TB) string {
 }
 
 // Env is variables for the binary, each as NAME=value. It inherits no WEIR_*
-// variable, and its listeners default to free loopback ports.
+// variable, and its listeners default to free loopback ports. Each run has a state directory of its own.
 type Env []string
 
-func (env Env) command(ctx context.Context, binary string, args []string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, binary, args...)
+func (env Env) command(ctx context.Context, t testing.TB, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, Binary(t), args...)
 	cmd.Env = slices.Concat(
 		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") }),
-		Env{"WEIR_LISTEN=127.0.0.1:0", "WEIR_API=127.0.0.1:0", "WEIR_LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0"},
+		Env{"WEIR_LISTEN=127.0.0.1:0", "WEIR_API=127.0.0.1:0", "WEIR_LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0", "XDG_STATE_HOME=" + t.TempDir()},
 		env,
 	)
 	return cmd
@@ -108,10 +108,10 @@ func Run(t testing.TB, args ...string) Result {
 // Run runs weir with args and these variables to its end.
 func (env Env) Run(t testing.TB, args ...string) Result {
 	t.Helper()
-	binary := Binary(t)
+	Binary(t)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	cmd := env.command(ctx, binary, args)
+	cmd := env.command(ctx, t, args)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {

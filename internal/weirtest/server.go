@@ -32,7 +32,7 @@ func Serve(t testing.TB, args ...string) *Server {
 func (env Env) Serve(t testing.TB, args ...string) *Server {
 	t.Helper()
 	s := &Server{t: t, exited: make(chan struct{})}
-	s.cmd = env.command(t.Context(), Binary(t), append([]string{"serve"}, args...))
+	s.cmd = env.command(t.Context(), t, append([]string{"serve"}, args...))
 	s.cmd.Stdout, s.cmd.Stderr = &s.stdout, &s.stderr
 	if err := s.cmd.Start(); err != nil {
 		t.Fatal(err)

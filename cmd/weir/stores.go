@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/redisstore"
+)
+
+// stores are a server's counts: in memory, or in Redis with memory for an outage.
+type stores struct {
+	memory  *weir.MemoryStore
+	redis   *redisstore.Store // nil without one
+	dir     *state.Dir        // nil with Redis, or with --state none
+	counts  *state.Counts     // likewise
+	options []policy.Option
+}
+
+// open opens the stores. identity names the rules, for the default state directory.
+func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err error) {
+	s = new(stores)
+	url, capped := strings.TrimSpace(f.Store), weir.WithMaxMemory(int64(f.MaxMemory))
+	shared, stateless := !strings.EqualFold(url, "memory"), strings.EqualFold(f.State, "none")
+	switch {
+	case f.StoreTimeout <= 0:
+		return nil, errors.New("--store-timeout must be more than 0")
+	case shared && f.State != "" && !stateless:
+		return nil, errors.New("--state is for the memory store; Redis keeps its own counts")
+	case shared || stateless:
+		s.memory = weir.NewMemoryStore(capped)
+	default:
+		s.dir = &state.Dir{Path: cmp.Or(f.State, state.DefaultPath(identity))}
+		if s.counts, err = state.Load(s.dir, capped); err != nil {
+			return nil, err
+		}
+		s.memory = s.counts.Store
+	}
+	var store weir.Store = s.memory
+	if shared {
+		if s.redis, err = redisstore.Open(url, redisstore.WithLogger(log)); err != nil {
+			return nil, fmt.Errorf("--store: %w", err)
+		}
+		store = s.redis
+	}
+	s.options = []policy.Option{
+		policy.WithStore(store),
+		policy.WithLimiterOptions(weir.WithTimeout(f.StoreTimeout), weir.OnStoreError(f.OnStoreError), weir.WithLocalStore(s.memory)),
+	}
+	return s, nil
+}
+
+// startSaving fails if pol has lasting limits and they cannot be saved.
+func (s *stores) startSaving(ctx context.Context, pol *policy.Policy, log *slog.Logger) error {
+	if s.counts == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(pol.Rules(), isLasting); i >= 0 {
+		if err := s.counts.Save(true); err != nil {
+			s.counts = nil
+			return fmt.Errorf("rule %q has to survive a restart, and its counts cannot be saved: %w; "+
+				"give another directory with --state DIR, or accept fresh budgets at each start with --state none", pol.Rules()[i].Name, err)
+		}
+		log.Info("saving counts", "directory", s.dir.Path)
+	}
+	go s.counts.Keep(ctx, log)
+	return nil
+}
+
+func isLasting(r policy.Rule) bool {
+	return r.Limit.Lasting() || r.BlockFor >= time.Hour || slices.ContainsFunc(slices.Collect(maps.Values(r.Plans)), weir.Limit.Lasting)
+}
+
+// health returns why the shared store is down, or nil.
+func (s *stores) health() error {
+	if s.redis == nil {
+		return nil
+	}
+	return s.redis.Err()
+}
+
+// close saves the counts, or gives Redis what is still owed to it.
+func (s *stores) close(log *slog.Logger) error {
+	if s.redis != nil {
+		if err := s.redis.Close(); err != nil {
+			log.Warn("not everything reached Redis before shutdown", "error", err)
+		}
+	}
+	if s.counts == nil {
+		return nil
+	}
+	defer s.dir.Unlock()
+	if err := s.counts.Save(false); err != nil {
+		return fmt.Errorf("the counts could not be saved: %w", err)
+	}
+	return nil
+}
