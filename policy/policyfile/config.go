@@ -1,6 +1,7 @@
 package policyfile
 
 import (
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -13,9 +14,15 @@ import (
 
 func (d *decoder) config(root *yaml.Node) (cfg policy.Config) {
 	top := d.at("", root.Line, root)
+	cfg.Normalizers = normalizer
 	d.object(top, fields{
 		"trusted_proxies":  func(v value) { cfg.TrustedProxies = d.texts(v) },
 		"client_ip_header": func(v value) { cfg.ClientIPHeader = d.text(v) },
+		"geoip":            func(v value) { cfg.Country = d.geoip(v) },
+		"jwt":              func(v value) { cfg.JWT = d.jwt(v) },
+		"clients":          func(v value) { cfg.Client = d.clients(v) },
+		"attributes":       func(v value) { cfg.Attributes = mapOf[string](d, v, policy.CanonicalName, d.texts) },
+		"upstreams":        func(v value) { cfg.Upstreams = listOf(d, v, d.upstream) },
 		"rules":            func(v value) { cfg.Rules = listOf(d, v, d.rule) },
 	})
 	if cfg.Rules == nil {
@@ -24,16 +31,37 @@ func (d *decoder) config(root *yaml.Node) (cfg policy.Config) {
 	return cfg
 }
 
+func (d *decoder) upstream(v value) (u policy.Upstream) {
+	d.object(v, fields{
+		"match": func(v value) { u.Match = d.match(v) },
+		"url":   func(v value) { u.URL = d.text(v) },
+	})
+	return u
+}
+
 func (d *decoder) rule(v value) (r policy.Rule) {
 	d.object(v, fields{
 		"name":       func(v value) { r.Name = d.text(v) },
 		"match":      func(v value) { r.Match = d.match(v) },
 		"unless":     func(v value) { r.Unless = d.match(v) },
 		"key":        func(v value) { r.Key = d.texts(v) },
+		"normalize":  func(v value) { r.Normalize = d.text(v) },
 		"on_missing": func(v value) { r.OnMissing = policy.OnMissing(strings.ToLower(d.text(v))) },
+
 		"limit":      func(v value) { r.Limit = d.limit(v) },
-		"cost":       func(v value) { r.Cost = d.costs(v) },
-		"max_delay":  func(v value) { r.MaxDelay = d.duration(v) },
+		"plans":      func(v value) { r.Plans = mapOf[string](d, v, strings.ToLower, d.limit) },
+		"limit_from": func(v value) { r.LimitFrom = d.text(v) },
+		"reserve":    func(v value) { r.Reserve = mapOf[policy.Priority](d, v, strings.ToLower, d.percentage) },
+
+		"cost":      func(v value) { r.Cost = d.costs(v) },
+		"settle":    func(v value) { r.Settle = d.text(v) },
+		"refund_if": func(v value) { r.RefundIf = d.match(v) },
+
+		"action":    func(v value) { r.Action = policy.Action(strings.ToLower(d.text(v))) },
+		"max_delay": func(v value) { r.MaxDelay = d.duration(v) },
+		"block_for": func(v value) { r.BlockFor = d.duration(v) },
+		"response":  func(v value) { r.Response = d.response(v) },
+		"headers":   func(v value) { r.HideHeaders = !d.boolean(v) },
 
 		"on_store_error": func(v value) { r.OnStoreError = weir.FailureMode(strings.ToLower(d.text(v))) },
 		"fallback":       func(v value) { r.Fallback = d.limit(v) },
@@ -42,12 +70,46 @@ func (d *decoder) rule(v value) (r policy.Rule) {
 	return r
 }
 
-func (d *decoder) match(v value) policy.Match {
-	m := policy.Match{}
-	for _, e := range d.entries(v, policy.CanonicalName) {
-		m[e.name] = d.texts(d.child(v, e))
+func (d *decoder) response(v value) *policy.Response {
+	var r policy.Response
+	d.object(v, fields{
+		"status": func(v value) {
+			var err error
+			if r.Status, err = strconv.Atoi(d.text(v)); err != nil || r.Status == 0 {
+				d.failf(v, "%.64q is not an HTTP status, such as 503", v.node.Value)
+			}
+		},
+		"body": func(v value) {
+			d.is(v, yaml.ScalarNode, "text (put JSON in quotes)")
+			r.Body = v.node.Value
+		},
+	})
+	return &r
+}
+
+func (d *decoder) boolean(v value) bool {
+	switch text := d.text(v); strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+	default:
+		d.failf(v, "%.64q is neither true nor false", text)
 	}
-	return m
+	return false
+}
+
+// percentage needs its sign, since 0.2 could be a fifth or a five-hundredth.
+func (d *decoder) percentage(v value) float64 {
+	number, signed := strings.CutSuffix(d.text(v), "%")
+	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if !signed || err != nil || math.IsNaN(share) {
+		d.failf(v, "%.64q is not a percentage, such as 20%%", v.node.Value)
+	}
+	return share
+}
+
+func (d *decoder) match(v value) policy.Match {
+	return mapOf[string](d, v, policy.CanonicalName, d.texts)
 }
 
 func (d *decoder) limit(v value) weir.Limit {

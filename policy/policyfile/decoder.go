@@ -15,6 +15,7 @@ import (
 type decoder struct {
 	fault *Error
 	lines map[string]int
+	*loading
 }
 
 // A value is a node and its place in the policy, such as rules[2].match.path.
@@ -85,6 +86,15 @@ func listOf[T any](d *decoder, v value, read func(value) T) []T {
 		items = append(items, read(d.at(fmt.Sprintf("%s[%d]", v.field, i), n.Line, n)))
 	}
 	return items
+}
+
+// mapOf reads a mapping whose names, passed through spell, are the user's to choose.
+func mapOf[Name ~string, T any](d *decoder, v value, spell func(string) string, read func(value) T) map[Name]T {
+	m := map[Name]T{}
+	for _, e := range d.entries(v, spell) {
+		m[Name(e.name)] = read(d.child(v, e))
+	}
+	return m
 }
 
 type entry struct {

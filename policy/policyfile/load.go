@@ -2,10 +2,10 @@
 package policyfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
+	"log/slog"
 
 	"github.com/weir/weir/policy"
 )
@@ -29,31 +29,36 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// Load reads and compiles the policy in a file. A fault in its text is an [*Error].
+// Load reads and compiles the policy in a file, with the files that it names, which are
+// found relative to it. A fault in their text is an [*Error]. Load calls no service
+// and starts no goroutine: a URL is first asked when a request needs it.
 func Load(path string, opts ...policy.Option) (*policy.Policy, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, data, opts...)
+	return newLoading(path, slog.Default(), nil).load(opts)
 }
 
-// Parse is [Load] for a policy in memory; name is the file name in errors.
+// Parse is [Load] for a policy in memory; name stands for its path.
 func Parse(name string, data []byte, opts ...policy.Option) (*policy.Policy, error) {
+	return newLoading(name, slog.Default(), nil).parse(data, opts)
+}
+
+func (l *loading) load(opts []policy.Option) (*policy.Policy, error) {
+	data, err := l.read(l.path, MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	return l.parse(data, opts)
+}
+
+func (l *loading) parse(data []byte, opts []policy.Option) (*policy.Policy, error) {
 	root, fault := parseYAML(data)
 	if fault != nil {
-		fault.File = name
+		fault.File = l.path
 		return nil, fault
 	}
-	d := decoder{lines: map[string]int{}}
+	d := decoder{lines: map[string]int{}, loading: l}
 	cfg := d.config(root)
 	if d.fault != nil {
-		d.fault.File = name
+		d.fault.File = cmp.Or(d.fault.File, l.path)
 		return nil, d.fault
 	}
 	p, err := policy.New(cfg, opts...)
@@ -61,7 +66,7 @@ func Parse(name string, data []byte, opts ...policy.Option) (*policy.Policy, err
 		if bad.Unknown != "" {
 			err = fmt.Errorf("%w; %s", err, suggest(bad.Unknown, bad.Known))
 		}
-		return nil, &Error{File: name, Line: d.lineOf(bad.Field), Err: err}
+		return nil, &Error{File: l.path, Line: d.lineOf(bad.Field), Err: err}
 	}
 	return p, err
 }

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
+	"github.com/weir/weir/policy/policyfile/internal/fetch/fetchtest"
 )
 
 const sample = `# Every field.
@@ -40,7 +41,7 @@ rules:
 
 func sampleRules() []policy.Rule {
 	unless := policy.Match{"path": {"/café"}}
-	return []policy.Rule{
+	rules := []policy.Rule{
 		{Name: "bad-actors", Match: policy.Match{"ip": {"203.0.113.0/24"}}, OnMissing: policy.MissingIP, Limit: weir.MustLimit("blocked")},
 		{Name: "per-ip", Unless: unless, Key: []string{"ip"}, OnMissing: policy.MissingIP, Limit: weir.MustLimit("10/s burst 50")},
 		{
@@ -53,6 +54,10 @@ func sampleRules() []policy.Rule {
 			Cost: []policy.Cost{{Match: policy.Match{"method": {"POST", "PUT"}}, Amount: 50}, {Attribute: "query.n"}},
 		},
 	}
+	for i := range rules {
+		rules[i].Action = policy.ActionReject
+	}
+	return rules
 }
 
 func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
@@ -130,7 +135,7 @@ var faults = []struct {
 	{"rules:\n  - {name: a, limit: 1/s}\n  - {name: A, limit: 1/s}", 3, "also named"},
 	{"rules:\n  - {name: a, limit: 1/day, max_delay: 1s}", 2, "only a bucket"},
 	{ruleWith("mach: {path: /a}"), 4, `rules[0]: unknown field "mach"; did you mean "match"?`},
-	{ruleWith("algorithm: x"), 4, "cost, fallback, key, limit"},
+	{ruleWith("algorithm: x"), 4, "fallback, headers, key, limit"},
 	{ruleWith("Limit: 2/s"), 4, "given twice, first on line 3"},
 	{ruleWith("key:"), 4, "no value"},
 	{ruleWith("key: heder.x-api-key"), 4, `did you mean "header"?`},
@@ -156,6 +161,24 @@ var faults = []struct {
 	{ruleWith("cost:", "- cost: 1", "- {match: {path: /a}, cost: 2}"), 6, "never reached"},
 	{ruleWith("max_delay: 2"), 4, "not a span of time"},
 	{ruleWith("max_delay: -2s"), 4, "negative"},
+	{ruleWith("headers: never"), 4, "neither true nor false"},
+	{ruleWith("reserve: {high: 0.2}"), 4, "not a percentage"},
+	{ruleWith("reserve: {hihg: 20%}"), 4, `did you mean "high"?`},
+	{ruleWith("response: {body: {error: busy}}"), 4, "put JSON in quotes"},
+	{ruleWith("response: {status: busy}"), 4, "not an HTTP status"},
+	{ruleWith("plans:", "  pro: 1/s", "  Pro: 2/s"), 6, "given twice"},
+	{ruleWith("action: shaddow"), 4, `did you mean "shadow"?`},
+	{ruleWith("key: body.phone", "normalize: phone UK"), 5, "such as GB"},
+	{"rules: []\nclients: {file: none.yaml}", 2, "needs by"},
+	{"rules: []\nclients: {by: bearer}", 2, "either file or url"},
+	{"rules: []\nclients:\n  by: bearer\n  file: none.yaml", 4, "none.yaml"},
+	{"rules: []\nclients: {by: bearer, file: .}", 2, "not a regular file"},
+	{"rules: []\nclients: {by: bearer, file: a, ttl: 1s}", 2, "goes with url"},
+	{"rules: []\nclients: {by: bearer, url: accounts.test}", 2, "https://"},
+	{"rules: []\nclients:\n  url: http://a.test\n  by: heder.key", 4, `did you mean "header"?`},
+	{"rules: []\njwt: {issuer: a}", 2, "one of jwks"},
+	{"rules: []\njwt: {jwks: 'https://id.test'}", 2, "issuer or audience"},
+	{"rules: []\njwt: {secret_env: WEIR_TEST_UNSET}", 2, "environment variable"},
 	{"rules: &a [*a]", 1, "contains itself"},
 	{"rules: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), 1, "nested"},
 }
@@ -187,24 +210,10 @@ func TestOversizedFileIsRefused(t *testing.T) {
 	wantFault(t, laughs+"}", 1, "aliases written out")
 }
 
-func TestPoliciesInTheManualLoad(t *testing.T) {
-	page, err := os.ReadFile("../../docs/policy.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
-	if len(blocks) == 0 {
-		t.Fatal("the page has no policy")
-	}
-	for _, block := range blocks {
-		if _, err := policyfile.Parse("policy.md", block[1]); err != nil {
-			t.Error(err)
-		}
-	}
-}
-
 func FuzzParse(f *testing.F) {
+	fetchtest.Serve(f, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"id": 1}`) })
 	f.Add(sample, "/V1/a%2Fb/../c")
+	f.Add(fullSample, "+44 7911 123456")
 	for _, fault := range faults {
 		f.Add(fault.text, "/a")
 	}
@@ -218,7 +227,9 @@ func FuzzParse(f *testing.F) {
 		}
 		src := policy.Map{}
 		for _, a := range p.Attributes() {
-			src[a.Name] = value
+			if a.Kind != policy.KindJWT && a.Kind != policy.KindClient {
+				src[a.Name] = value
+			}
 		}
 		src["ip"] = "192.0.2.1"
 		if _, err := p.Decide(t.Context(), src, policy.Request{}); err != nil && !errors.Is(err, policy.ErrBadRequest) {

@@ -1,0 +1,108 @@
+package policyfile
+
+import (
+	"context"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile/internal/clients"
+	"github.com/weir/weir/policy/policyfile/internal/record"
+)
+
+var defaultUnknownKeys = weir.MustLimit("100/s burst 500")
+
+func (d *decoder) clients(v value) *policy.Resolver {
+	var (
+		by        string
+		file      value
+		forURL    value // a field that only a url has use for
+		cfg       = clients.ServiceConfig{TTL: time.Minute, Timeout: time.Second, UnknownKeys: defaultUnknownKeys}
+		directory interface {
+			Find(ctx context.Context, key string) record.Record
+		}
+	)
+	d.object(v, fields{
+		"by":           func(v value) { by = d.text(v) },
+		"file":         func(v value) { file = v },
+		"url":          func(v value) { cfg.URL = d.url(v) },
+		"ttl":          func(v value) { cfg.TTL, forURL = d.positiveDuration(v), v },
+		"timeout":      func(v value) { cfg.Timeout, forURL = d.positiveDuration(v), v },
+		"token_env":    func(v value) { cfg.Token, forURL = d.env(v), v },
+		"unknown_keys": func(v value) { cfg.UnknownKeys, forURL = d.limit(v), v },
+	})
+	switch {
+	case d.fault != nil:
+	case by == "":
+		d.failf(v, "it needs by, the attribute that holds the key, such as header.x-api-key or bearer")
+	case (file.node == nil) == (cfg.URL == ""):
+		d.failf(v, "it needs either file or url")
+	case file.node != nil && forURL.node != nil:
+		d.failf(forURL, "it goes with url, not with file")
+	case file.node != nil:
+		directory = d.clientsFile(file)
+	default:
+		var err error
+		directory, err = reuse(d.loading, cfg, func() (*clients.Service, error) { return clients.NewService(cfg, d.log) })
+		d.check(v, err)
+	}
+	return &policy.Resolver{From: by, Resolve: func(ctx context.Context, key string) (policy.Source, error) {
+		if found := directory.Find(ctx, key); found != "" {
+			return client(found), nil
+		}
+		return nil, nil
+	}}
+}
+
+func (d *decoder) clientsFile(v value) *clients.Table {
+	path, data := d.file(v, clients.MaxSize)
+	if d.fault != nil {
+		return nil
+	}
+	table, _ := reuse(d.loading, fileSettings{v.field, xxh3.Hash128(data)}, func() (*clients.Table, error) {
+		table, fault := clients.Parse(data)
+		if fault != nil {
+			d.fault = &Error{File: path, Line: fault.Line, Err: fault.Err}
+		}
+		return table, nil
+	})
+	return table
+}
+
+// A client is the source of client.*, whose names have no letter case.
+type client record.Record
+
+func (c client) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	return record.Record(c).AppendValues(dst, strings.ToLower(a.Field)), nil
+}
+
+// url does not quote a wrong one, which may hold a password.
+func (d *decoder) url(v value) string {
+	text := d.text(v)
+	if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		d.failf(v, "it takes a URL that starts with https:// or http://")
+	}
+	return text
+}
+
+// env reads the environment variable that v names. It does not quote the name, which may be the secret by mistake.
+func (d *decoder) env(v value) string {
+	secret := strings.TrimSpace(os.Getenv(d.text(v)))
+	if secret == "" {
+		d.failf(v, "no environment variable of that name is set")
+	}
+	return secret
+}
+
+func (d *decoder) positiveDuration(v value) time.Duration {
+	span := d.duration(v)
+	if span <= 0 {
+		d.failf(v, "it must be more than 0s")
+	}
+	return span
+}

@@ -1,0 +1,62 @@
+package policyfile
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/oschwald/maxminddb-golang/v2"
+	"github.com/zeebo/xxh3"
+
+	"github.com/weir/weir/policy"
+)
+
+const maxGeoIPFile = 512 << 20
+
+// geoip reads the file into memory, since a mapped one must not be rewritten.
+func (d *decoder) geoip(v value) *policy.Resolver {
+	path, data := d.file(v, maxGeoIPFile)
+	if d.fault != nil {
+		return nil
+	}
+	db, err := reuse(d.loading, fileSettings{v.field, xxh3.Hash128(data)}, func() (*maxminddb.Reader, error) {
+		db, err := maxminddb.OpenBytes(data)
+		if err != nil {
+			return nil, fmt.Errorf("%s is not a MaxMind database (unpack a .tar.gz first): %w", path, err)
+		}
+		seen := 0
+		for network := range db.Networks() {
+			if countryOf(network) != "" {
+				return db, nil
+			}
+			if seen++; seen == 10_000 {
+				break
+			}
+		}
+		return nil, fmt.Errorf("%s, a %.64q database, has no country.iso_code; use a Country or City one", path, db.Metadata.DatabaseType)
+	})
+	d.check(v, err)
+	return &policy.Resolver{From: "ip", Resolve: func(_ context.Context, ip string) (policy.Source, error) {
+		if addr, err := netip.ParseAddr(ip); err == nil {
+			return countryOf(db.Lookup(addr.Unmap())), nil
+		}
+		return nil, nil
+	}}
+}
+
+// A country is the source of the attribute country.
+type country string
+
+// countryOf is empty for an address that the database lacks, or cannot hold.
+func countryOf(r maxminddb.Result) country {
+	var code string
+	if r.DecodePath(&code, "country", "iso_code") != nil {
+		return ""
+	}
+	return country(strings.ToUpper(code))
+}
+
+func (c country) AppendValues(dst []string, _ *policy.Attribute) ([]string, error) {
+	return append(dst, string(c)), nil
+}

@@ -1,0 +1,135 @@
+package clients
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy/policyfile/internal/fetch/fetchtest"
+)
+
+// An accounts service knows the keys that start with SECRET.
+type accounts struct {
+	*Service
+	t      *testing.T
+	asked  atomic.Int64
+	broken atomic.Pointer[http.HandlerFunc]
+	log    bytes.Buffer
+}
+
+func newAccounts(t *testing.T) *accounts {
+	a := &accounts{t: t}
+	fetchtest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		a.asked.Add(1)
+		time.Sleep(10 * time.Millisecond)
+		body, _ := io.ReadAll(r.Body)
+		if r.Method != http.MethodPost || r.URL.RequestURI() != "/who?a=SECRET" || r.Header.Get("Authorization") != "Bearer t" {
+			t.Errorf("asked %s %s with %v", r.Method, r.URL, r.Header)
+		}
+		if h := a.broken.Load(); h != nil {
+			(*h)(w, r)
+		} else if bytes.HasPrefix(body, []byte(`{"key":"SECRET`)) {
+			fmt.Fprint(w, `{"id": 9007199254740993, "Plan": "pro", "quota": 5e3}`)
+		} else {
+			http.NotFound(w, r)
+		}
+	})
+	var err error
+	a.Service, err = NewService(ServiceConfig{
+		URL: "http://accounts.test/who?a=SECRET", Token: "t", TTL: time.Minute, Timeout: time.Second, UnknownKeys: weir.MustLimit("5/hour sliding-log"),
+	}, slog.New(slog.NewTextHandler(&a.log, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return a
+}
+
+func (a *accounts) plan(key string) string {
+	return strings.Join(a.Find(a.t.Context(), key).AppendValues(nil, "plan"), "")
+}
+
+func (a *accounts) want(key, plan string, asked int64) {
+	a.t.Helper()
+	if got := a.plan(key); got != plan || a.asked.Load() != asked {
+		a.t.Errorf("%s has plan %q after %d look-ups, want %q after %d", key, got, a.asked.Load(), plan, asked)
+	}
+}
+
+func TestAnswersAndMissesAreCachedAndShared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAccounts(t)
+		var wg sync.WaitGroup
+		for range 50 {
+			wg.Go(func() { a.want("SECRET", "pro", 1) })
+		}
+		wg.Wait()
+		c := a.Find(t.Context(), "SECRET")
+		if got := fmt.Sprint(c.AppendValues(c.AppendValues(nil, "id"), "quota")); got != "[9007199254740993 5000]" {
+			t.Errorf("id and quota are %s", got)
+		}
+		a.want("other", "", 2)
+		a.want("other", "", 2)
+		time.Sleep(maxMissTTL)
+		a.want("other", "", 3)
+		a.want("SECRET", "pro", 3)
+		time.Sleep(time.Minute)
+		a.broken.Store(new(http.HandlerFunc(http.NotFound)))
+		a.want("SECRET", "", 4) // revoked
+	})
+}
+
+func TestStaleAnswerOutlastsAnOutage(t *testing.T) {
+	for name, h := range map[string]http.HandlerFunc{
+		"500":      func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "SECRET", http.StatusInternalServerError) },
+		"redirect": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/b", http.StatusTemporaryRedirect) },
+		"not JSON": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"SECRET": 1, "SECRET"`) },
+		"no id":    func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"plan": "free"}`) },
+		"hang":     func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			a := newAccounts(t)
+			a.want("SECRET", "pro", 1)
+			a.broken.Store(&h)
+			time.Sleep(time.Hour)
+			start := time.Now()
+			a.want("SECRET", "pro", 2)
+			if waited := time.Since(start); waited > patience {
+				t.Errorf("%s: waited %v", name, waited)
+			}
+			time.Sleep(2 * time.Second)
+			a.want("SECRET", "pro", 2)
+			a.want("SECRET-new", "", 3)
+			a.broken.Store(nil)
+			time.Sleep(retryAfter)
+			a.want("SECRET-new", "pro", 4)
+			if log := a.log.String(); strings.Count(log, "look-up failed") != 1 || strings.Contains(log, "SECRET") {
+				t.Errorf("%s: the log is %q", name, log)
+			}
+		})
+	}
+}
+
+func TestOnlyLookupsForUnknownKeysAreLimited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAccounts(t)
+		for i := range int64(20) {
+			a.want(fmt.Sprint("SECRET", i), "pro", i+1)
+		}
+		var wg sync.WaitGroup
+		for i := range 200 {
+			wg.Go(func() { a.plan(fmt.Sprint("invented", i)) })
+		}
+		wg.Wait()
+		time.Sleep(time.Minute)
+		a.want("SECRET0", "pro", 20+5+1)
+	})
+}

@@ -1,0 +1,93 @@
+// Package clients finds who holds an API key, in a file or by asking a service.
+// It keeps keys only as digests and puts them in no error or log. Field names are in lower case.
+package clients
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/weir/weir/policy/policyfile/internal/record"
+)
+
+// A digest is the first half of a key's SHA-256, which is as hard to match as a 128-bit key is to guess.
+type digest [16]byte
+
+func digestOf(key string) digest {
+	var short [128]byte // keeps the copy of a usual key off the heap
+	sum := sha256.Sum256(append(short[:0], key...))
+	return digest(sum[:])
+}
+
+// id names a client that was given no id.
+func (d digest) id() string { return hex.EncodeToString(d[:8]) }
+
+// A Table is the clients of a file. It holds few pointers, so its size costs the collector nothing.
+type Table struct {
+	places  map[digest]place
+	records record.Record
+}
+
+type place struct{ start, end, line uint32 }
+
+// Find returns the client that holds key, or the empty record.
+func (t *Table) Find(_ context.Context, key string) record.Record {
+	p := t.places[digestOf(key)]
+	return t.records[p.start:p.end]
+}
+
+// An Error is a fault in a clients file.
+type Error struct {
+	Line int // from 1; 0 if the fault is on no one line
+	Err  error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
+
+type field struct{ name, value string }
+
+type builder struct {
+	places  map[digest]place
+	records []byte
+}
+
+// add takes one client, whose fields are trimmed and named in lower case.
+func (b *builder) add(line int, fields []field) *Error {
+	var key digest
+	keys, named, start := 0, false, len(b.records)
+	for _, f := range fields {
+		switch {
+		case f.value == "":
+		case f.name == "key":
+			key, keys = digestOf(f.value), keys+1
+		case f.name == "key_sha256":
+			sum, err := hex.DecodeString(f.value)
+			if err != nil || len(sum) != sha256.Size {
+				return &Error{line, errors.New("key_sha256 takes the 64 hex digits of the key's SHA-256")}
+			}
+			key, keys = digest(sum), keys+1
+		default:
+			named = named || f.name == "id"
+			b.records = record.Append(b.records, f.name, f.value)
+		}
+	}
+	if keys != 1 {
+		return &Error{line, errors.New("a client needs one key or one key_sha256, as in - {key: abc, id: acme}; for a second key, add an entry with the same id")}
+	}
+	if first, twice := b.places[key]; twice {
+		return &Error{line, fmt.Errorf("the client on line %d has the same key", first.line)}
+	}
+	if !named {
+		b.records = record.Append(b.records, "id", key.id())
+	}
+	if len(b.records) > 2*MaxSize {
+		return &Error{line, fmt.Errorf("with aliases written out, the clients are over %d MiB", 2*MaxSize>>20)}
+	}
+	b.places[key] = place{uint32(start), uint32(len(b.records)), uint32(line)}
+	return nil
+}
+
+func fieldName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }

@@ -1,0 +1,101 @@
+// Package record packs what is known of a caller, such as a token's claims, into one string.
+package record
+
+import (
+	"encoding/binary"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// MaxName is the length in bytes of the longest name of a field, with the names around it.
+const MaxName = 256
+
+// A Record is a list of names and values. A name may repeat. The zero Record has none.
+type Record string
+
+// Append adds a field to a record that is being built.
+func Append(dst []byte, name, value string) []byte {
+	dst = append(binary.LittleEndian.AppendUint32(dst, uint32(len(name))), name...)
+	return append(binary.LittleEndian.AppendUint32(dst, uint32(len(value))), value...)
+}
+
+// AppendValues appends the values of the named field to dst.
+func (r Record) AppendValues(dst []string, name string) []string {
+	for r != "" {
+		var field, value string
+		field, r = r.next()
+		if value, r = r.next(); field == name {
+			dst = append(dst, value)
+		}
+	}
+	return dst
+}
+
+func (r Record) next() (string, Record) {
+	end := 4 + binary.LittleEndian.Uint32([]byte(r[:4]))
+	return string(r[4:end]), r[end:]
+}
+
+// WalkJSON calls visit with every scalar in a JSON object. A nested field has a
+// dotted name, each item of a list has the list's name, and null is left out.
+func WalkJSON(text string, visit func(name, value string)) error {
+	dec := jsontext.NewDecoder(strings.NewReader(text))
+	if dec.PeekKind() != '{' || walk(dec, "", visit) != nil {
+		// The decoder's own message may quote the text, which may be secret.
+		return errors.New("not a JSON object")
+	}
+	return nil
+}
+
+func walk(dec *jsontext.Decoder, name string, visit func(name, value string)) error {
+	if len(name) > MaxName {
+		return dec.SkipValue()
+	}
+	token, err := dec.ReadToken()
+	if err != nil {
+		return err
+	}
+	switch kind := token.Kind(); kind {
+	case 'n':
+	case '{', '[':
+		for next := dec.PeekKind(); next != '}' && next != ']'; next = dec.PeekKind() {
+			inner := name
+			if kind == '{' {
+				if token, err = dec.ReadToken(); err != nil {
+					return err
+				}
+				inner = Join(name, token.String())
+			}
+			if err = walk(dec, inner, visit); err != nil {
+				return err
+			}
+		}
+		_, err = dec.ReadToken()
+	case '0':
+		visit(name, wholeNumber(token.String()))
+	default:
+		visit(name, token.String())
+	}
+	return err
+}
+
+// wholeNumber spells 5000.0 and 5e3 as 5000, as encoders of floats do not.
+func wholeNumber(number string) string {
+	if strings.ContainsAny(number, ".eE") {
+		if f, err := strconv.ParseFloat(number, 64); err == nil && f == float64(int64(f)) && max(f, -f) < 1<<53 {
+			return strconv.FormatInt(int64(f), 10)
+		}
+	}
+	return number
+}
+
+// Join returns the name of the field inner within outer, which is empty at the top.
+func Join(outer, inner string) string {
+	if outer == "" {
+		return inner
+	}
+	return outer + "." + inner
+}

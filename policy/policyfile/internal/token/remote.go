@@ -1,0 +1,109 @@
+package token
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/policy/policyfile/internal/fetch"
+)
+
+const (
+	refreshEvery = 5 * time.Minute
+	// minGap is the least time between fetches, however many tokens name an unknown key.
+	minGap       = 5 * time.Second
+	firstGap     = time.Second // the same, until a fetch has worked
+	fetchTimeout = 5 * time.Second
+	maxJWKS      = 1 << 20
+)
+
+// remoteKeys is a key set at a URL, fetched when requests need it. The last good one outlasts an outage.
+type remoteKeys struct {
+	url    string
+	remote *fetch.Remote
+	keys   atomic.Pointer[keySet]
+	due    atomic.Int64 // when to fetch again unasked, in Unix nanoseconds
+
+	mu       sync.Mutex
+	fetching chan struct{} // closed when the fetch under way ends
+	earliest time.Time
+	down     bool // the last fetch failed
+}
+
+func newRemoteKeys(url string, log *slog.Logger) *remoteKeys {
+	return &remoteKeys{url: url, remote: fetch.NewRemote("jwt.jwks", url, log)}
+}
+
+// current returns the keys, or nil if they have never been fetched. It waits only for the first ones.
+func (r *remoteKeys) current(ctx context.Context, now time.Time) *keySet {
+	keys := r.keys.Load()
+	if keys == nil {
+		return r.renewed(ctx)
+	}
+	if now.UnixNano() >= r.due.Load() {
+		r.start()
+	}
+	return keys
+}
+
+// renewed returns the keys after a fetch, if it is not too soon for one.
+func (r *remoteKeys) renewed(ctx context.Context) *keySet {
+	if done, down := r.start(); done != nil {
+		wait := fetchTimeout
+		if down {
+			wait = 100 * time.Millisecond // a provider that hangs must not hold up every request
+		}
+		select {
+		case <-done:
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	return r.keys.Load()
+}
+
+func (r *remoteKeys) start() (done <-chan struct{}, down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.fetching == nil && !time.Now().Before(r.earliest) {
+		r.fetching = make(chan struct{})
+		go r.refresh()
+	}
+	return r.fetching, r.down
+}
+
+func (r *remoteKeys) refresh() {
+	keys, err := r.fetch()
+	r.remote.Warn(err)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	old, now := r.keys.Load(), time.Now()
+	if r.down = err != nil; !r.down {
+		r.due.Store(now.Add(refreshEvery).UnixNano())
+		if old == nil || old.text != keys.text {
+			r.keys.Store(keys)
+		}
+	}
+	if r.earliest = now.Add(minGap); old == nil {
+		r.earliest = now.Add(firstGap)
+	}
+	close(r.fetching)
+	r.fetching = nil
+}
+
+func (r *remoteKeys) fetch() (*keySet, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	body, err := fetch.Do(req, maxJWKS)
+	if err != nil {
+		return nil, err
+	}
+	return parseJWKS(string(body))
+}

@@ -1,0 +1,68 @@
+package policyfile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile/internal/record"
+	"github.com/weir/weir/policy/policyfile/internal/token"
+)
+
+const maxKeyFile = 1 << 20
+
+// jwtSettings is a [token.Config], made comparable.
+type jwtSettings string
+
+func (d *decoder) jwt(v value) *policy.Resolver {
+	var (
+		cfg  token.Config
+		from = "bearer"
+		keys []value
+	)
+	content := func(v value) string {
+		_, data := d.file(v, maxKeyFile)
+		return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	}
+	d.object(v, fields{
+		"from":        func(v value) { from = d.text(v) },
+		"jwks":        func(v value) { cfg.JWKS, keys = d.url(v), append(keys, v) },
+		"key_file":    func(v value) { cfg.PublicKeys, keys = content(v), append(keys, v) },
+		"secret_file": func(v value) { cfg.Secret, keys = content(v), append(keys, v) },
+		"secret_env":  func(v value) { cfg.Secret, keys = d.env(v), append(keys, v) },
+		"issuer":      func(v value) { cfg.Issuer = d.text(v) },
+		"audience":    func(v value) { cfg.Audience = d.texts(v) },
+		"algorithms":  func(v value) { cfg.Algorithms = d.texts(v) },
+		"leeway":      func(v value) { cfg.Leeway = d.duration(v) },
+	})
+	switch {
+	case len(keys) != 1:
+		d.failf(v, "it needs one of jwks, key_file, secret_file and secret_env")
+	case slices.Contains(cfg.Audience, ""):
+		d.failf(v, "the audience is empty")
+	case cfg.JWKS != "" && cfg.Issuer == "" && len(cfg.Audience) == 0:
+		d.failf(v, "jwks needs issuer or audience, and is best with both: a provider signs other people's tokens with the same keys")
+	case cfg.Leeway < 0:
+		d.failf(v, "the leeway is negative")
+	}
+	if d.fault != nil {
+		return nil
+	}
+	verifier, err := reuse(d.loading, jwtSettings(fmt.Sprintf("%#v", cfg)), func() (*token.Verifier, error) { return token.New(cfg, d.log) })
+	d.check(keys[0], err)
+	return &policy.Resolver{From: from, Resolve: func(ctx context.Context, text string) (policy.Source, error) {
+		if found := verifier.Verify(ctx, text); found != "" {
+			return claims(found), nil
+		}
+		return nil, nil
+	}}
+}
+
+// claims is the source of jwt.*.
+type claims record.Record
+
+func (c claims) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	return record.Record(c).AppendValues(dst, a.Field), nil
+}

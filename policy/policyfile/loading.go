@@ -1,0 +1,89 @@
+package policyfile
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/zeebo/xxh3"
+)
+
+// A loading is one attempt to load a policy. It notes the files that it reads,
+// and takes over from the last good attempt the parts whose settings are the same.
+type loading struct {
+	path       string
+	log        *slog.Logger
+	files      stamps
+	parts, old parts
+}
+
+// parts are what is dear to build or holds a cache, by the comparable settings that they were built from.
+type parts map[any]any
+
+func newLoading(path string, log *slog.Logger, old parts) *loading {
+	return &loading{path: path, log: log, files: stamps{}, parts: parts{}, old: old}
+}
+
+// reuse returns the part that was last built from settings, or else builds it.
+func reuse[Settings comparable, Part any](l *loading, settings Settings, build func() (Part, error)) (part Part, err error) {
+	part, ok := l.old[settings].(Part)
+	if !ok {
+		part, err = build()
+	}
+	l.parts[settings] = part
+	return part, err
+}
+
+// fileSettings stands for a file's content among [parts].
+type fileSettings struct {
+	field string
+	sum   xxh3.Uint128
+}
+
+func (l *loading) read(path string, limit int64) ([]byte, error) {
+	l.files[path] = stampOf(path)
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	size := l.files[path].size()
+	data := bytes.NewBuffer(make([]byte, 0, min(size, limit)+bytes.MinRead))
+	if size <= limit {
+		_, err = data.ReadFrom(io.LimitReader(f, limit+1))
+	}
+	if max(size, int64(data.Len())) > limit {
+		return nil, &Error{File: path, Err: fmt.Errorf("the file is over %d MiB, the most for its kind", limit>>20)}
+	}
+	return data.Bytes(), err
+}
+
+// file reads the file that v names.
+func (d *decoder) file(v value, limit int64) (path string, data []byte) {
+	if path = d.text(v); d.fault != nil {
+		return path, nil
+	}
+	if !filepath.IsAbs(path) {
+		// Not Join, which would undo a .. after a symlink in the wrong place.
+		dir, _ := filepath.Split(d.path)
+		path = dir + path
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		d.files[path] = stamp{}
+		d.failf(v, "%s is not a regular file", path)
+		return path, nil
+	}
+	data, err := d.read(path, limit)
+	d.check(v, err)
+	return path, data
+}
+
+// check fails at v if err is not nil.
+func (d *decoder) check(v value, err error) {
+	if err != nil {
+		d.failf(v, "%w", err)
+	}
+}

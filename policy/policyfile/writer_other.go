@@ -1,0 +1,5 @@
+//go:build !linux
+
+package policyfile
+
+func hasWriter(string) bool { return false }
