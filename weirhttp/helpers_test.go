@@ -30,11 +30,7 @@ func rule(name, limit string, key ...string) policy.Rule {
 
 func enforce(t *testing.T, rules ...policy.Rule) http.Handler {
 	t.Helper()
-	pol, err := policy.New(policy.Config{Rules: rules})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return weirhttp.Enforce(pol)(app)
+	return weirhttp.Enforce(compile(t, rules...))(app)
 }
 
 // request takes headers as "Name: value".
