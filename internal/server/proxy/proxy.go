@@ -17,7 +17,6 @@ import (
 
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/weirhttp"
 )
 
 // Config says where admitted requests go, and how long each side may take.
@@ -120,9 +119,6 @@ func (to *route) rewrite(r *httputil.ProxyRequest) {
 		r.Out.Host = ""
 	}
 	setForwarded(r.Out.Header, r.In, to.policy)
-	if marks := r.In.Header[weirhttp.HeaderDegraded]; marks != nil {
-		r.Out.Header[weirhttp.HeaderDegraded] = marks // even if the client named it in Connection
-	}
 	// Other upgrades, h2c above all, would carry further requests past the policy.
 	if isWebSocket := strings.EqualFold(r.Out.Header.Get("Upgrade"), "websocket") && r.In.ContentLength == 0; !isWebSocket {
 		delete(r.Out.Header, "Upgrade")

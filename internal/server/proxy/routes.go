@@ -61,8 +61,12 @@ func (p *proxy) reroute() *routes {
 func (rs *routes) forward(w http.ResponseWriter, r *http.Request) {
 	verdict, _ := weirhttp.VerdictFrom(r.Context())
 	reverse := rs.byURL[verdict.Upstream]
-	if reverse == nil {
+	switch {
+	case reverse == nil && verdict.Upstream == "":
 		server.WriteProblem(w, http.StatusNotFound, "no upstream matches this request")
+		return
+	case reverse == nil:
+		server.WriteProblem(w, http.StatusBadGateway, "the upstream's URL cannot be used")
 		return
 	}
 	if r.ContentLength != 0 {

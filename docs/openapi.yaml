@@ -1,0 +1,232 @@
+openapi: 3.0.3
+info:
+  title: Weir decision API
+  version: "1"
+  description: Ask Weir whether a request may go ahead, and report what it cost. An error charges nothing.
+  license: {name: Apache-2.0, url: "https://www.apache.org/licenses/LICENSE-2.0"}
+servers:
+  - url: http://127.0.0.1:8081
+security:
+  - token: []
+  - {}
+paths:
+  /v1/check:
+    post:
+      operationId: check
+      summary: Judge one request, and charge every rule that applies to it or none
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Check"}
+            example: {attributes: {user: "42", path: /api/x, tokens: 4000}}
+      responses:
+        "200":
+          description: The request is admitted.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Verdict"}
+        "429":
+          description: The request is refused.
+          headers:
+            Retry-After:
+              description: Whole seconds to wait. Absent if no wait will help.
+              schema: {type: integer, minimum: 1}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Verdict"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/CrossOrigin"}
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /v1/settle:
+    post:
+      operationId: settle
+      summary: End an admitted request, with its true cost or outcome, and free its slots
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Settlement"}
+            example: {ticket: "...", attributes: {response.status: 200}}
+      responses:
+        "200":
+          description: The ticket is settled.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Settled"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/CrossOrigin"}
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "410": {$ref: "#/components/responses/BadTicket"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /v1/renew:
+    post:
+      operationId: renew
+      summary: Restart a ticket's 15 minutes, and the 30 seconds of its slots
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Renewal"}
+      responses:
+        "200":
+          description: The ticket is renewed, and stays the same text.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Renewed"}
+        "409":
+          description: A slot had expired, and stays free. The ticket can still be settled.
+          content:
+            application/problem+json:
+              schema: {$ref: "#/components/schemas/Problem"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/CrossOrigin"}
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "410": {$ref: "#/components/responses/BadTicket"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /healthz:
+    get:
+      operationId: health
+      summary: Say whether the server and its store are up
+      security: []
+      responses:
+        "200":
+          description: The server is deciding, with its store or without.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Health"}
+components:
+  securitySchemes:
+    token:
+      type: http
+      scheme: bearer
+      description: The value of --api-token, if the server has one.
+  responses:
+    BadRequest:
+      description: The body is malformed, or the policy cannot judge it.
+      content: &problem
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Problem"}
+    Unauthorized: {description: The token is missing or wrong., content: *problem}
+    CrossOrigin: {description: A browser sent the request from another origin., content: *problem}
+    TooSlow: {description: The request took longer than --client-timeout to arrive., content: *problem}
+    BadTicket: {description: "The ticket is settled, expired or forged.", content: *problem}
+    TooLarge: {description: The body is over 64 KiB., content: *problem}
+    Unavailable:
+      description: The store, or a service that the policy asks, did not answer. Try again.
+      headers:
+        Retry-After:
+          required: true
+          schema: {type: integer, minimum: 1}
+      content: *problem
+  schemas:
+    Attributes:
+      description: What the policy matches, keys, costs and settles on. A name has 1 to 256 bytes, and a value at most 8,192.
+      type: object
+      nullable: true
+      maxProperties: 128
+      additionalProperties:
+        nullable: true
+        oneOf:
+          - {type: string, maxLength: 8192, nullable: true}
+          - {type: number}
+          - {type: boolean}
+    Ticket:
+      description: Opaque. An admitted check has one if a rule has settle or refund_if, or is concurrent.
+      type: string
+      minLength: 1
+    Check:
+      type: object
+      additionalProperties: false
+      properties:
+        attributes: {$ref: "#/components/schemas/Attributes"}
+        rules:
+          description: Consider only the rules named. An empty list means all.
+          type: array
+          nullable: true
+          maxItems: 128
+          items: {type: string}
+        peek: {description: Judge and charge nothing., type: boolean, nullable: true}
+        force: {description: Charge even if the request does not fit. Not with peek., type: boolean, nullable: true}
+        max_wait_ms:
+          description: The longest delay_ms that the caller accepts. 0 forbids any delay.
+          type: integer
+          nullable: true
+          minimum: 0
+          maximum: 86400000
+    Verdict:
+      type: object
+      additionalProperties: false
+      required: [allowed, delay_ms, limits]
+      properties:
+        allowed: {type: boolean}
+        refused_by: {description: "The rule that refused; of several, the one with the longest wait.", type: string}
+        retry_after_ms: {description: The shortest wait after which the same request passes., type: integer, format: int64, minimum: 0}
+        never: {description: In place of retry_after_ms if no wait will help., type: string, enum: [blocked, cost_too_high]}
+        delay_ms: {description: How long to wait before going ahead., type: integer, format: int64, minimum: 0}
+        limits:
+          description: Each rule that applied, except unlimited ones.
+          type: array
+          items: {$ref: "#/components/schemas/Standing"}
+        skipped: {description: Rules that exempted the request for lack of their key., type: array, items: {type: string}}
+        degraded: {description: The degrade rules that an admitted request did not fit., type: array, items: {type: string}}
+        shadowed: {description: The shadow rules that would have refused., type: array, items: {type: string}}
+        ticket: {$ref: "#/components/schemas/Ticket"}
+    Standing:
+      type: object
+      additionalProperties: false
+      required: [rule, limit, used, remaining, reset_after_ms]
+      properties:
+        rule: {type: string}
+        limit: {type: integer, format: int64, minimum: 0}
+        used: {type: integer, format: int64, minimum: 0}
+        remaining: {type: integer, format: int64, minimum: 0}
+        reset_after_ms: {description: The time until nothing is used., type: integer, format: int64, minimum: 0}
+    Settlement:
+      type: object
+      additionalProperties: false
+      required: [ticket]
+      properties:
+        ticket: {$ref: "#/components/schemas/Ticket"}
+        attributes: {$ref: "#/components/schemas/Attributes"}
+    Settled:
+      type: object
+      additionalProperties: false
+      required: [settled]
+      properties:
+        settled: {type: boolean, enum: [true]}
+    Renewal:
+      type: object
+      additionalProperties: false
+      required: [ticket]
+      properties:
+        ticket: {$ref: "#/components/schemas/Ticket"}
+    Renewed:
+      type: object
+      additionalProperties: false
+      required: [renewed]
+      properties:
+        renewed: {type: boolean, enum: [true]}
+    Health:
+      type: object
+      additionalProperties: false
+      required: [status]
+      properties:
+        status: {type: string, enum: [ok, degraded]}
+        store: {type: string, enum: [unavailable]}
+    Problem:
+      description: RFC 9457.
+      type: object
+      additionalProperties: false
+      required: [title, status, detail]
+      properties:
+        title: {type: string}
+        status: {type: integer}
+        detail: {description: The cause., type: string}
