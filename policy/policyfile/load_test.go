@@ -167,7 +167,7 @@ var faults = []struct {
 	{ruleWith("response: {body: {error: busy}}"), 4, "put JSON in quotes"},
 	{ruleWith("response: {status: busy}"), 4, "not an HTTP status"},
 	{ruleWith("plans:", "  pro: 1/s", "  Pro: 2/s"), 6, "given twice"},
-	{ruleWith("action: shaddow"), 4, `did you mean "shadow"?`},
+	{ruleWith("action: shado"), 4, `did you mean "shadow"?`},
 	{ruleWith("key: body.phone", "normalize: phone UK"), 5, "such as GB"},
 	{"rules: []\nclients: {file: none.yaml}", 2, "needs by"},
 	{"rules: []\nclients: {by: bearer}", 2, "either file or url"},

@@ -52,8 +52,9 @@ func TestSymlinkSwapsTakeEffectAndBadFilesDoNot(t *testing.T) {
 			check(t, os.Rename(link+".new", link))
 		}
 		point("a")
-		var log strings.Builder
-		w := must(policyfile.Watch(t.Context(), path, slog.New(slog.NewTextHandler(&log, nil))))
+		log := must(os.CreateTemp(t.TempDir(), "log"))
+		defer log.Close()
+		w := must(policyfile.Watch(t.Context(), path, slog.New(slog.NewTextHandler(log, nil))))
 		for _, name := range []string{"b", "c", "d"} {
 			point(name)
 			wantRules(t, w, name)
@@ -65,10 +66,9 @@ func TestSymlinkSwapsTakeEffectAndBadFilesDoNot(t *testing.T) {
 		} {
 			spoil()
 			wantRules(t, w, "d")
-			if err := w.Status().Err; err == nil || !strings.Contains(err.Error(), mention) || !strings.Contains(log.String(), mention) {
+			if err := w.Status().Err; err == nil || !strings.Contains(err.Error(), mention) || !strings.Contains(string(must(os.ReadFile(log.Name()))), mention) {
 				t.Errorf("got %v, want %s in the status and the log", err, mention)
 			}
-			synctest.Wait()
 		}
 		write(t, path, ruleNamed("e"))
 		wantRules(t, w, "e")

@@ -21,8 +21,9 @@ const (
 	// MaxSize is the size in bytes of the largest clients file.
 	MaxSize = 512 << 20
 	// maxTree bounds the text given to the YAML library at once: its tree is 30 times as large.
-	maxTree   = 16 << 20
-	maxValues = 4096 // of one client, with aliases written out
+	maxTree    = 16 << 20
+	maxAliased = 128 << 20
+	maxValues  = 4096 // of one client, with aliases written out
 )
 
 // Parse reads a YAML list of clients.
@@ -42,7 +43,7 @@ func Parse(data []byte) (*Table, *Error) {
 	if fault != nil {
 		return nil, fault
 	}
-	if len(b.places) == 0 && !strings.Contains(text, "[]") {
+	if len(b.places) == 0 && !b.listed {
 		return nil, &Error{Err: errors.New("the file is empty; for no clients, write []")}
 	}
 	return &Table{places: b.places, records: record.Record(b.records)}, nil
@@ -106,8 +107,9 @@ func (b *builder) tree(text string, first int) *Error {
 		if list.Kind != yaml.SequenceNode && list.ShortTag() != "!!null" {
 			return &Error{first + list.Line - 1, errors.New("the file must be a list, with entries such as - {key: abc, id: acme, plan: pro}")}
 		}
+		b.listed = b.listed || list.Kind == yaml.SequenceNode
 		for _, item := range list.Content {
-			var c client
+			c := client{aliased: &b.aliased}
 			line := first + item.Line - 1
 			if err := c.read("", item); err != nil {
 				return &Error{line, err}
@@ -121,8 +123,25 @@ func (b *builder) tree(text string, first int) *Error {
 
 // A client is one entry's nodes, flattened as [record.WalkJSON] does.
 type client struct {
-	fields []field
-	values int
+	fields  []field
+	values  int
+	aliased *int
+}
+
+// follow returns the node that an alias stands for, within a budget for the whole file.
+func (c *client) follow(alias *yaml.Node) (*yaml.Node, error) {
+	if *c.aliased += sizeOf(alias.Alias); *c.aliased > maxAliased {
+		return nil, fmt.Errorf("aliases stand for over %d MiB", maxAliased>>20)
+	}
+	return alias.Alias, nil
+}
+
+func sizeOf(n *yaml.Node) int {
+	size := 8 + len(n.Value)
+	for _, child := range n.Content {
+		size += sizeOf(child)
+	}
+	return size
 }
 
 func (c *client) read(name string, n *yaml.Node) error {
@@ -130,9 +149,13 @@ func (c *client) read(name string, n *yaml.Node) error {
 	case c.values > maxValues || len(name) > record.MaxName:
 		return fmt.Errorf("the client has over %d values, or a name over %d bytes", maxValues, record.MaxName)
 	case n.Alias != nil:
-		return c.read(name, n.Alias)
+		target, err := c.follow(n)
+		if err != nil {
+			return err
+		}
+		return c.read(name, target)
 	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
-		return errors.New("quote a value that starts with !")
+		return errors.New("a value that starts with ! needs quotes")
 	case n.Kind == yaml.MappingNode:
 		return c.mapping(name, n, map[string]bool{})
 	case n.Kind == yaml.ScalarNode && n.ShortTag() != "!!null":
@@ -147,9 +170,11 @@ func (c *client) read(name string, n *yaml.Node) error {
 }
 
 // mapping reads those of n's fields that are not yet taken, and then what it merges in with <<.
-func (c *client) mapping(outer string, n *yaml.Node, taken map[string]bool) error {
+func (c *client) mapping(outer string, n *yaml.Node, taken map[string]bool) (err error) {
 	if n.Alias != nil {
-		n = n.Alias
+		if n, err = c.follow(n); err != nil {
+			return err
+		}
 	}
 	if c.values += 1 + len(n.Content)/2; c.values > maxValues || n.Kind != yaml.MappingNode {
 		return fmt.Errorf("<< takes fields, and a client at most %d values", maxValues)

@@ -66,7 +66,7 @@ var faults = []struct {
 	line    int
 	mention string
 }{
-	{"# nothing\n", 0, "empty"},
+	{"# nothing, not even []\n", 0, "empty"},
 	{"SECRET: {id: a}", 1, "must be a list"},
 	{"- {key: a}\n- SECRET", 2, "needs one key"},
 	{"- {key:SECRET}", 1, "needs one key"},
@@ -89,6 +89,10 @@ func TestFaultNamesLineAndCauseButNoKey(t *testing.T) {
 		if fault == nil || fault.Line != f.line || !strings.Contains(fault.Error(), f.mention) || strings.Contains(strings.ToUpper(fault.Error()), "SECRET") {
 			t.Errorf("%q: got %v, want line %d and %q", f.text, fault, f.line, f.mention)
 		}
+	}
+	bomb := "- {key: a, x: &x " + strings.Repeat("x", 1<<17) + ", y: [" + strings.Repeat("*x, ", 2000) + "]}"
+	if _, fault := Parse([]byte(bomb)); fault == nil || !strings.Contains(fault.Error(), "aliases stand for") {
+		t.Errorf("got %v for aliases of 250 MiB", fault)
 	}
 	if _, fault := Parse([]byte("[]\n")); fault != nil {
 		t.Errorf("no clients: %v", fault)

@@ -82,7 +82,7 @@ func TestAnswersAndMissesAreCachedAndShared(t *testing.T) {
 		a.want("other", "", 3)
 		a.want("SECRET", "pro", 3)
 		time.Sleep(time.Minute)
-		a.broken.Store(new(http.HandlerFunc(http.NotFound)))
+		a.broken.Store(new(http.HandlerFunc(http.NotFoundHandler().ServeHTTP)))
 		a.want("SECRET", "", 4) // revoked
 	})
 }

@@ -52,6 +52,8 @@ type field struct{ name, value string }
 type builder struct {
 	places  map[digest]place
 	records []byte
+	listed  bool // a list has been seen, if only an empty one
+	aliased int  // bytes that aliases have stood for
 }
 
 // add takes one client, whose fields are trimmed and named in lower case.
@@ -84,7 +86,7 @@ func (b *builder) add(line int, fields []field) *Error {
 		b.records = record.Append(b.records, "id", key.id())
 	}
 	if len(b.records) > 2*MaxSize {
-		return &Error{line, fmt.Errorf("with aliases written out, the clients are over %d MiB", 2*MaxSize>>20)}
+		return &Error{line, fmt.Errorf("with their names written out, the clients are over %d MiB", 2*MaxSize>>20)}
 	}
 	b.places[key] = place{uint32(start), uint32(len(b.records)), uint32(line)}
 	return nil
