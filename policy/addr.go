@@ -51,6 +51,8 @@ func isDigits(s string) bool {
 // An AddrSet is a set of address ranges. The zero value is empty.
 type AddrSet struct {
 	prefixes []netip.Prefix // sorted and disjoint
+	// In a large set, before[n] counts the IPv4 prefixes whose first 16 bits are below n.
+	before []int32
 }
 
 var namedRanges = map[string][]string{
@@ -99,14 +101,39 @@ func newAddrSet(all []netip.Prefix) AddrSet {
 			outer = append(outer, p)
 		}
 	}
-	return AddrSet{outer}
+	s := AddrSet{prefixes: outer}
+	if len(outer) > manyRanges {
+		s.before = make([]int32, 1<<16+1)
+		for _, p := range outer {
+			if p.Addr().Is4() {
+				s.before[first16(p.Addr())+1]++
+			}
+		}
+		for n := range 1 << 16 {
+			s.before[n+1] += s.before[n]
+		}
+	}
+	return s
+}
+
+// manyRanges is where a table starts to be worth its memory.
+const manyRanges = 1024
+
+func first16(addr netip.Addr) int {
+	b := addr.As4()
+	return int(b[0])<<8 | int(b[1])
 }
 
 // Contains reports whether addr is in the set, whatever its zone or IPv4 mapping.
 func (s AddrSet) Contains(addr netip.Addr) bool {
 	addr = addr.Unmap().WithZone("")
-	i := lastStartingBy(s.prefixes, addr)
-	return i >= 0 && s.prefixes[i].Contains(addr)
+	near := s.prefixes
+	if s.before != nil && addr.Is4() {
+		n := first16(addr)
+		near = near[max(s.before[n]-1, 0):s.before[n+1]]
+	}
+	i := lastStartingBy(near, addr)
+	return i >= 0 && near[i].Contains(addr)
 }
 
 // lastStartingBy returns the index of the last of the sorted prefixes that starts at or before addr, or -1.

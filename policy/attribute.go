@@ -39,6 +39,12 @@ type Attribute struct {
 	// is then what follows it: X-Cost for response.header.x-cost, usage.total for response.body.usage.total.
 	Part  string
 	Index int // its place in [Policy.Attributes]
+
+	// Where its value comes from if the source has none.
+	firstOf  []*Attribute
+	resolver *resolver
+	// origins has a bit for each Kind that can give it its value.
+	origins uint32
 }
 
 // Kind says where in a request an [Attribute] is found.
@@ -75,9 +81,12 @@ var (
 	}
 )
 
-// spelledByClient says whether a client can give attributes of this kind any value it likes.
-func (k Kind) spelledByClient() bool {
-	return k != KindPlain && k != KindJWT && k != KindClient
+// from says whether a can take its value from an attribute of kind k.
+func (a *Attribute) from(k Kind) bool { return a.origins&(1<<k) != 0 }
+
+// spelledByClient says whether a client can give a any value it likes.
+func (a *Attribute) spelledByClient() bool {
+	return a.origins&^(1<<KindPlain|1<<KindJWT|1<<KindClient|1<<KindResponse) != 0
 }
 
 // CanonicalName returns the one spelling of an attribute's name: built-in
@@ -89,6 +98,11 @@ func CanonicalName(name string) string {
 	case !dotted && kindOfName[lower] != KindPlain:
 		return lower
 	case dotted && lower == "header":
+		return strings.ToLower(name)
+	case dotted && lower == "response":
+		if part, rest, ok := strings.Cut(field, "."); ok && strings.EqualFold(part, "body") {
+			return "response.body." + rest
+		}
 		return strings.ToLower(name)
 	case dotted && lower != prefix && kindOfPrefix[lower] != KindPlain:
 		return lower + "." + field
@@ -114,7 +128,14 @@ func parseAttribute(field, name string) (*Attribute, error) {
 			Unknown: prefix, Known: slices.Sorted(maps.Keys(kindOfPrefix)),
 		}
 	case KindResponse:
-		return nil, configErrorf(field, "%s is not known yet when a request is judged", name)
+		a.Part, a.Field, _ = strings.Cut(rest, ".")
+		switch {
+		case rest == "status", a.Part == "body" && a.Field != "":
+		case (a.Part == "header" || a.Part == "trailer") && isToken(a.Field):
+			a.Field = textproto.CanonicalMIMEHeaderKey(a.Field)
+		default:
+			return nil, configErrorf(field, "%q is not response.status, response.header.<name>, response.trailer.<name> or response.body.<field>", name)
+		}
 	case KindHeader:
 		if !isToken(rest) {
 			return nil, configErrorf(field, "%q is not a header name", rest)

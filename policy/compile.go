@@ -18,28 +18,54 @@ const maxNameLength = 256
 type compiler struct {
 	options
 	policy     *Policy
+	cfg        *Config
 	attributes map[string]*Attribute
 	names      map[string]bool // of rules, in lower case
-	counts     map[string]bool // of limiters
+	stage      stage
+	resolvers  map[Kind]*resolver
+}
+
+// A stage is when the attributes being compiled are read.
+type stage uint8
+
+const (
+	judging stage = iota
+	routing
+	settling
+)
+
+func newCompiler(cfg *Config, o options) *compiler {
+	return &compiler{
+		options: o, cfg: cfg, policy: &Policy{byName: map[string]*rule{}, byLimiter: map[string]*rule{}},
+		attributes: map[string]*Attribute{}, names: map[string]bool{}, resolvers: map[Kind]*resolver{},
+	}
 }
 
 func compile(cfg Config, o options) (*Policy, error) {
-	p := &Policy{byName: make(map[string]*rule, len(cfg.Rules))}
-	c := compiler{o, p, map[string]*Attribute{}, map[string]bool{}, map[string]bool{}}
+	// A compiler of their own checks the definitions, so that the policy lists only those that it uses.
+	if err := newCompiler(&cfg, o).definitions(); err != nil {
+		return nil, err
+	}
+	c := newCompiler(&cfg, o)
+	p := c.policy
 	if err := c.proxies(cfg); err != nil {
 		return nil, err
 	}
+	steps := []func(string, *rule) error{c.name, c.action, c.limit, c.selection, c.key, c.normalizer, c.costs, c.plans, c.reserve, c.settlement}
 	for i, written := range cfg.Rules {
 		r := &rule{Rule: written, index: i}
 		field := fmt.Sprintf("rules[%d]", i)
-		for _, step := range []func(string, *rule) error{c.name, c.limit, c.selection, c.key, c.costs} {
+		for _, step := range steps {
 			if err := step(field, r); err != nil {
 				return nil, err
 			}
 		}
 		p.rules, p.byName[r.Name] = append(p.rules, r), r
 	}
-	p.index = buildIndex(p.rules)
+	if err := cmp.Or(c.upstreams(), c.tickets()); err != nil {
+		return nil, err
+	}
+	p.index, p.shadows = buildIndex(p.rules, false), buildIndex(p.rules, true)
 	return p, nil
 }
 
@@ -99,14 +125,14 @@ func (c *compiler) limit(field string, r *rule) error {
 	}
 	algorithm := r.Limit.Algorithm()
 	switch {
-	case c.counts[r.limiter.Name()]:
+	case c.policy.byLimiter[r.limiter.Name()] != nil:
 		return configErrorf(field+".limit", "an earlier rule also counts on the limiter %q", r.limiter.Name())
 	case r.MaxDelay < 0:
 		return configErrorf(field+".max_delay", "%v is negative", r.MaxDelay)
 	case r.MaxDelay > 0 && algorithm != weir.AlgoTokenBucket && algorithm != weir.AlgoLeakyBucket:
 		return configErrorf(field+".max_delay", "only a bucket, such as 10/s, can hold a request, and %q is not one", r.Limit)
 	}
-	c.counts[r.limiter.Name()] = true
+	c.policy.byLimiter[r.limiter.Name()] = r
 	return nil
 }
 
@@ -175,17 +201,62 @@ func (c *compiler) key(field string, r *rule) error {
 		}
 		r.key = append(r.key, o)
 	}
+	inBody := 0
+	for _, o := range r.key {
+		if o.from(KindBody) {
+			inBody++
+		}
+	}
+	if inBody > 0 && inBody == len(r.key) {
+		if r.OnMissing == MissingIP || r.OnMissing == MissingSkip {
+			return configErrorf(field+".on_missing", "a request that lacks a field of the body is always rejected, or leaving it out would gain a budget")
+		}
+		r.OnMissing = cmp.Or(r.OnMissing, MissingReject)
+	}
 	r.OnMissing = cmp.Or(r.OnMissing, MissingIP)
 	if err := oneOf(field+".on_missing", r.OnMissing, MissingIP, MissingSkip, MissingReject); err != nil {
 		return err
 	}
-	if len(r.key) > 0 && r.OnMissing != MissingSkip {
+	if len(r.key) > 0 && (r.OnMissing != MissingSkip || inBody > 0) {
 		c.policy.preflight = c.intern(&Attribute{Name: "preflight", Kind: KindPreflight})
 	}
 	if len(r.key) > 0 && r.OnMissing == MissingIP {
 		c.policy.ip = c.intern(&Attribute{Name: "ip", Kind: KindIP})
 	}
 	return nil
+}
+
+func (c *compiler) normalizer(field string, r *rule) (err error) {
+	if r.Normalize == "" {
+		return nil
+	}
+	field += ".normalize"
+	if r.normalized = slices.IndexFunc(r.key, func(o operand) bool { return o.from(KindBody) }); r.normalized < 0 {
+		r.normalized = slices.IndexFunc(r.key, func(o operand) bool { return o.Kind != KindIP })
+	}
+	switch {
+	case r.normalized < 0:
+		return configErrorf(field, "the rule has no key to normalize")
+	case c.cfg.Normalizers == nil:
+		return configErrorf(field, "%q is unknown, since Config.Normalizers is not set", r.Normalize)
+	}
+	if r.normalize, err = c.cfg.Normalizers(r.Normalize); err != nil {
+		return &ConfigError{Field: field, Err: err}
+	}
+	return nil
+}
+
+func (c *compiler) action(field string, r *rule) error {
+	r.Action = cmp.Or(r.Action, ActionReject)
+	r.advisory, r.shadow = r.Action != ActionReject, r.Action == ActionShadow
+	r.visible = !r.advisory && !r.HideHeaders
+	switch {
+	case r.BlockFor < 0 || r.BlockFor > weir.MaxPause:
+		return configErrorf(field+".block_for", "%v is not a time from 0 to 100 years", r.BlockFor)
+	case r.Response != nil && r.Response.Status != 0 && (r.Response.Status < 200 || r.Response.Status > 599):
+		return configErrorf(field+".response.status", "%d is not a status from 200 to 599", r.Response.Status)
+	}
+	return oneOf(field+".action", r.Action, ActionReject, ActionDegrade, ActionShadow)
 }
 
 func (c *compiler) costs(ruleField string, r *rule) error {
@@ -216,11 +287,11 @@ func (c *compiler) costs(ruleField string, r *rule) error {
 
 // operand resolves a name. A path.<name> comes from the first scope whose path captures it.
 func (c *compiler) operand(field, name string, scopes ...matcher) (operand, error) {
-	a, err := parseAttribute(field, name)
+	a, err := c.attribute(field, name)
 	if err != nil {
 		return operand{}, err
 	}
-	o := operand{Attribute: c.intern(a)}
+	o := operand{Attribute: a}
 	if a.Kind != KindPathParam {
 		return o, nil
 	}
@@ -252,7 +323,7 @@ func (c *compiler) operand(field, name string, scopes ...matcher) (operand, erro
 // intern returns the policy's one Attribute of a's name.
 func (c *compiler) intern(a *Attribute) *Attribute {
 	if c.attributes[a.Name] == nil {
-		a.Index = len(c.policy.attributes)
+		a.Index, a.origins = len(c.policy.attributes), 1<<a.Kind
 		c.attributes[a.Name], c.policy.attributes = a, append(c.policy.attributes, a)
 	}
 	return c.attributes[a.Name]

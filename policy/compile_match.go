@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -16,7 +17,7 @@ import (
 // nor a token verified, for a request on another path.
 var readingOrder = []Kind{
 	KindPath, KindMethod, KindHost, KindIP, KindPreflight, KindHeader, KindBearer, KindQuery,
-	KindCookie, KindPathParam, KindPlain, KindCountry, KindClient, KindJWT, KindBody,
+	KindCookie, KindPathParam, KindPlain, KindCountry, KindClient, KindJWT, KindBody, KindResponse,
 }
 
 // matcher compiles m. Its path.<name> fields may come from the path in outer.
@@ -42,7 +43,7 @@ func (c *compiler) matcher(field string, m Match, outer matcher) (matcher, error
 		if err != nil {
 			return nil, err
 		}
-		cond := condition{operand: o}
+		cond := condition{operand: o, written: summary(m[name])}
 		if err := cond.compile(field+"."+name, m[name]); err != nil {
 			return nil, err
 		}
@@ -69,6 +70,12 @@ func (c *condition) compile(field string, values []string) error {
 			if err = c.addPath(v); err != nil {
 				err = fmt.Errorf("%q is not a path to match: %w", v, err)
 			}
+		case c.Name == "response.status":
+			err = c.addStatus(v)
+		case c.Name == degradedName && strings.EqualFold(v, "true"):
+			c.present = true
+		case c.Name == degradedName && strings.EqualFold(v, "false"):
+			c.absent = true
 		default:
 			err = c.addText(v)
 		}
@@ -82,8 +89,33 @@ func (c *condition) compile(field string, values []string) error {
 	return nil
 }
 
+var statusPattern = regexp.MustCompile(`^[1-5](\d\d|\dx|xx|\d?\*)$`)
+
+func (c *condition) addStatus(written string) error {
+	v := strings.ToLower(strings.TrimSpace(written))
+	if !statusPattern.MatchString(v) {
+		return fmt.Errorf("%q is not a status such as 404 or 5xx", written)
+	}
+	if start, _, isClass := strings.Cut(v, "x"); isClass {
+		v = start + "*"
+	}
+	return c.addSpelling(KindResponse, v)
+}
+
+// addText adds a value as each kind of attribute that c can read would spell it.
 func (c *condition) addText(written string) error {
-	v := respell(c.Kind, written)
+	for _, k := range readingOrder {
+		if c.from(k) {
+			if err := c.addSpelling(k, written); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *condition) addSpelling(k Kind, written string) error {
+	v := respell(k, written)
 	switch {
 	case c.Kind == KindMethod && !isToken(v):
 		return fmt.Errorf("%q is not a method; write several as a list, as in [POST, PUT]", written)
@@ -93,7 +125,7 @@ func (c *condition) addText(written string) error {
 		return fmt.Errorf("%q is not true or false", written)
 	case strings.Contains(v, "*"):
 		c.patterns = append(c.patterns, parsePattern(v))
-	case c.Kind == KindMethod && v == "GET":
+	case k == KindMethod && v == "GET":
 		c.exact = append(c.exact, "GET", "HEAD")
 	default:
 		c.exact = append(c.exact, v)

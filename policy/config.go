@@ -158,7 +158,8 @@ type Cost struct {
 // OnMissing says what a rule does with a request that lacks a part of its key.
 type OnMissing string
 
-// A CORS preflight that lacks the key is skipped under each of these.
+// Under each of these, a CORS preflight that lacks the key is skipped, and any
+// other request that lacks a body.* part of it is a bad one.
 const (
 	MissingIP     OnMissing = "ip"     // the default: count it under its ip, apart from every real key
 	MissingSkip   OnMissing = "skip"   // exempt it, and count the exemption

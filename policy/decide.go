@@ -39,11 +39,17 @@ type Request struct {
 // from src or the store, the verdict is nil and nothing is charged.
 // src is not used after Decide returns.
 func (p *Policy) Decide(ctx context.Context, src Source, req Request) (*Verdict, error) {
-	v := verdicts.Get().(*Verdict)
-	v.request.start(src, len(p.attributes))
-	err := p.plan(v, &req)
+	v := p.newVerdict(ctx, src)
+	err := p.gather(v, &req)
 	if err == nil {
-		err = v.apply(ctx, &req)
+		if err = v.apply(ctx, &req); err != nil && v.dropShadows(err) {
+			err = v.apply(ctx, &req)
+		}
+	}
+	if err == nil && v.Allowed && len(p.upstreams) > 0 {
+		if err = p.route(v); err != nil {
+			_ = v.Cancel(ctx) // if the store fails at that, the charge stands, which never admits more
+		}
 	}
 	if err != nil {
 		v.Release()
@@ -57,8 +63,15 @@ func (p *Policy) Decide(ctx context.Context, src Source, req Request) (*Verdict,
 	return v, nil
 }
 
-// plan gives v a check for each rule that applies to its request.
-func (p *Policy) plan(v *Verdict, req *Request) error {
+func (p *Policy) newVerdict(ctx context.Context, src Source) *Verdict {
+	v := verdicts.Get().(*Verdict)
+	v.policy = p
+	v.request.start(ctx, src, len(p.attributes))
+	return v
+}
+
+// gather gives v a check for each rule that applies to its request.
+func (p *Policy) gather(v *Verdict, req *Request) error {
 	if req.Peek && req.Force {
 		return badRequestf("peek charges nothing and force always charges; ask for one of them")
 	}
@@ -72,29 +85,91 @@ func (p *Policy) plan(v *Verdict, req *Request) error {
 		q.candidates = append(q.candidates, r.index)
 	}
 	if !named {
-		p.index.collect(q)
+		if p.index.collect(q); p.shadows != nil && q.err == nil {
+			p.collectShadows(q)
+		}
 	}
 	if len(q.candidates) > 1 {
 		slices.Sort(q.candidates)
 		q.candidates = slices.Compact(q.candidates)
 	}
 	for _, i := range q.candidates {
+		if q.err != nil {
+			break
+		}
 		r := p.rules[i]
-		if !r.applies(q, named) {
-			continue
+		if r.applies(q, named) {
+			switch key, ok := p.keyFor(r, q); {
+			case ok:
+				v.add(r, key, r.costOf(q), req.MaxWait)
+			case !r.shadow:
+				v.Skipped = append(v.Skipped, r.Name)
+			case !req.Peek:
+				r.skips.Add(1)
+			}
 		}
-		key, ok := p.keyFor(r, q)
-		if !ok {
-			v.Skipped = append(v.Skipped, r.Name)
-			continue
+		if r.shadow {
+			q.err = nil // it is left out, and the request is none the worse
 		}
-		cost := r.costOf(q)
-		v.batch.Add(weir.Check{Limiter: r.limiter, Key: key, Cost: cost, MaxWait: r.maxWait(req.MaxWait)})
-		v.Limits = append(v.Limits, Standing{})
-		s := &v.Limits[len(v.Limits)-1]
-		s.Rule, s.Index, s.Key, s.Cost, s.Shown = r.Name, i, key, cost, len(r.key) > 0
 	}
 	return q.err
+}
+
+// collectShadows adds the shadow rules to q's candidates, and leaves no error behind.
+func (p *Policy) collectShadows(q *request) {
+	if p.shadows.collect(q); q.err == nil {
+		return
+	}
+	q.err = nil
+	for _, r := range p.rules { // the error cut the search short
+		if r.shadow {
+			q.candidates = append(q.candidates, r.index)
+		}
+	}
+}
+
+// add gives v a check under r, unless the request has failed.
+func (v *Verdict) add(r *rule, key string, cost int64, maxWait time.Duration) {
+	q, limiter := &v.request, r.limiter
+	if r.varies {
+		limiter = v.policy.limiterFor(r, q)
+	}
+	var reserve int64
+	if len(r.Reserve) > 0 {
+		reserve = r.reserveFor(priorityOf(v.policy.priority, q), limiter.Limit())
+	}
+	if q.err != nil {
+		return
+	}
+	v.batch.Add(weir.Check{
+		Limiter: limiter, Key: key, Cost: cost, MaxWait: r.maxWait(maxWait),
+		Reserve: reserve, BlockFor: r.BlockFor, Advisory: r.advisory,
+	})
+	v.settles = v.settles || r.needs != nil
+	v.Limits = append(v.Limits, Standing{})
+	s := &v.Limits[len(v.Limits)-1]
+	s.Rule, s.Index, s.Key, s.Cost, s.Action = r.Name, r.index, key, cost, r.Action
+}
+
+// dropShadows takes the shadow rules out of v if err, after which nothing is
+// charged, could be their doing. It reports whether there were any.
+func (v *Verdict) dropShadows(err error) bool {
+	if !errors.Is(err, weir.ErrInvalid) && !errors.Is(err, weir.ErrStoreFull) {
+		return false
+	}
+	all := v.Limits
+	var checks []weir.Check
+	v.Limits = all[:0]
+	for i := range all {
+		if all[i].Action != ActionShadow {
+			v.Limits, checks = append(v.Limits, all[i]), append(checks, v.batch.Check(i))
+		}
+	}
+	v.batch.Reset()
+	for _, c := range checks {
+		v.batch.Add(c)
+	}
+	return len(v.Limits) < len(all)
 }
 
 // apply has the store judge v's checks, and fills in the answer.
@@ -120,31 +195,44 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 	}
 	v.Allowed = v.batch.Allowed()
 	if v.Allowed {
-		v.Delay = v.batch.Delay()
+		v.Delay, v.charged = v.batch.Delay(), !req.Peek
 	}
 	for i := range v.Limits {
 		s, res := &v.Limits[i], v.batch.Result(i)
-		s.Limit, s.Refused = v.batch.Limit(i), !res.OK && !v.Allowed
+		r := v.policy.rules[s.Index]
+		s.Limit, s.Over, s.Refused = v.batch.Limit(i), !res.OK, !res.OK && !v.Allowed && !r.advisory
 		s.Used, s.Remaining, s.RetryAfter, s.ResetAfter = res.Used, res.Remaining, res.RetryAfter, res.ResetAfter
-		algorithm := s.Limit.Algorithm()
-		s.Shown = (s.Shown || s.Refused) && algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited
-		if s.Refused {
+		s.Shown = r.visible && (len(r.key) > 0 || s.Refused) && counts(&s.Limit)
+		switch {
+		case res.OK:
+		case s.Refused:
 			v.blame(s, v.batch.Never(i))
+		case v.Allowed && r.shadow:
+			v.Shadowed = append(v.Shadowed, s.Rule)
+		case v.Allowed && r.advisory:
+			v.Degraded = append(v.Degraded, s.Rule)
 		}
 	}
 	return nil
 }
 
+// counts says whether l keeps a count, as all but blocked and unlimited do.
+func counts(l *weir.Limit) bool {
+	algorithm := l.Algorithm()
+	return algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited
+}
+
 // blame makes s the reason for the refusal if it is the gravest so far:
 // blocked, then a cost that never fits, then the longest wait.
 func (v *Verdict) blame(s *Standing, never error) {
+	response := v.policy.rules[s.Index].Response
 	switch {
 	case v.Blocked():
 	case never != nil:
 		if v.Never == nil || errors.Is(never, weir.ErrBlocked) {
-			v.RefusedBy, v.Never, v.RetryAfter = s.Rule, never, 0
+			v.RefusedBy, v.Never, v.RetryAfter, v.Response = s.Rule, never, 0, response
 		}
 	case v.Never == nil && (v.RefusedBy == "" || s.RetryAfter > v.RetryAfter):
-		v.RefusedBy, v.RetryAfter = s.Rule, s.RetryAfter
+		v.RefusedBy, v.RetryAfter, v.Response = s.Rule, s.RetryAfter, response
 	}
 }

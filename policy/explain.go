@@ -1,6 +1,11 @@
 package policy
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
 
 // An Explanation says what a request would meet.
 type Explanation struct {
@@ -21,9 +26,71 @@ type Finding struct {
 
 // Explain judges a request as a peek, and says why each rule applies or not. Its errors are those of [Policy.Decide].
 func (p *Policy) Explain(ctx context.Context, src Source, req Request) (*Explanation, error) {
-	return &Explanation{}, nil
+	req.Peek, req.Force = true, false
+	v, err := p.Decide(ctx, src, req)
+	if err != nil {
+		return nil, err
+	}
+	e := &Explanation{Verdict: v, Rules: make([]Finding, len(p.rules))}
+	for i := range v.Limits {
+		e.Rules[v.Limits[i].Index].Standing = &v.Limits[i]
+	}
+	for i, r := range p.rules {
+		f := &e.Rules[i]
+		if f.Rule = r.Name; f.Standing != nil {
+			f.Reason = p.whichLimit(r, &v.request)
+		} else {
+			f.Reason = p.whyNot(r, &v.request, req.Rules)
+		}
+		v.request.err = nil
+	}
+	return e, nil
 }
 
-// Usage returns where a caller stands under each keyed rule whose key the request has (or that counts it
-// by ip), whatever the rule's match on path or method. Only standings that are Shown are returned. It charges nothing.
-func (p *Policy) Usage(ctx context.Context, src Source) ([]Standing, error) { return nil, nil }
+func (p *Policy) whichLimit(r *rule, q *request) string {
+	switch {
+	case r.ownLimit(q) != "":
+		return "the limit from " + r.limitFrom.Name
+	case r.plans == nil:
+		return "the rule's limit"
+	case r.plans[p.planOf(q)] != nil:
+		return fmt.Sprintf("the limit of the plan %q", p.planOf(q))
+	case p.planOf(q) == "":
+		return "the rule's limit, as the request has no plan"
+	}
+	return fmt.Sprintf("the rule's limit, as the plan %.64q is not listed", p.planOf(q))
+}
+
+func (p *Policy) whyNot(r *rule, q *request, named []string) string {
+	if len(named) > 0 && !slices.Contains(named, r.Name) {
+		return "it is not among the rules asked for"
+	}
+	for i := range r.match {
+		if c := &r.match[i]; !r.match[i:i+1].selects(q, len(named) > 0) && q.err == nil {
+			if !anyPresent(c.values(q)) {
+				return fmt.Sprintf("match needs %s, which the request lacks", c.Name)
+			}
+			return fmt.Sprintf("%s does not match %s", c.Name, c.written)
+		}
+	}
+	if r.unless.exempts(q) && q.err == nil {
+		return "unless exempts the request"
+	}
+	if _, ok := p.keyFor(r, q); !ok && q.err == nil {
+		return "it is skipped, as the request lacks its key (" + strings.Join(r.Key, ", ") + ")"
+	}
+	r.costOf(q)
+	if p.limiterFor(r, q); q.err != nil {
+		return "it cannot judge the request: " + q.err.Error()
+	}
+	return "it cannot judge the request"
+}
+
+// summary lists the first few of a match's values.
+func summary(values []string) string {
+	const few = 5
+	if len(values) > few {
+		return fmt.Sprintf("%s or %d more", strings.Join(values[:few], ", "), len(values)-few)
+	}
+	return strings.Join(values, " or ")
+}

@@ -56,23 +56,30 @@ type indexBuilder struct {
 	queue []*index
 }
 
-func buildIndex(rules []*rule) index {
+// buildIndex files either the shadow rules or all the others. It returns nil if there are none.
+func buildIndex(rules []*rule, shadow bool) *index {
 	var root index
 	for _, r := range rules {
-		root.pending = append(root.pending, filing{r.index, r.match})
+		if r.shadow == shadow {
+			root.pending = append(root.pending, filing{r.index, r.match})
+		}
+	}
+	if len(root.pending) == 0 {
+		return nil
 	}
 	// Breadth first, so that it is the finest distinctions that go if room runs out.
 	b := indexBuilder{queue: []*index{&root}}
 	for ; len(b.queue) > 0; b.queue = b.queue[1:] {
 		b.split(b.queue[0])
 	}
-	return root
+	return &root
 }
 
 func (b *indexBuilder) split(x *index) {
 	branches := map[*Attribute]*branch{}
 	for _, f := range x.pending {
-		if len(x.pending) <= fewRules || len(f.rest) == 0 || f.rest[0].path != nil || b.size > maxIndexSize {
+		if len(x.pending) <= fewRules || len(f.rest) == 0 || f.rest[0].path != nil ||
+			len(f.rest[0].ranges.prefixes) > manyRanges || b.size > maxIndexSize {
 			x.rules = append(x.rules, f.rule)
 			continue
 		}

@@ -55,7 +55,7 @@ func TestIndexAgreesWithTryingEveryRule(t *testing.T) {
 			t.Fatal(err)
 		}
 		plain := *indexed
-		plain.index = index{}
+		plain.index = &index{}
 		for i := range cfg.Rules {
 			plain.index.rules = append(plain.index.rules, i)
 		}
@@ -145,8 +145,8 @@ func TestDecisionAllocatesNextToNothing(t *testing.T) {
 	p := crowded(t, crowds["tenant"])
 	v := new(Verdict) // not from the pool, which drops items at random under the race detector
 	allocations := testing.AllocsPerRun(1000, func() {
-		v.request.start(crowdRequest, len(p.attributes))
-		if p.plan(v, &Request{}) != nil || v.apply(t.Context(), &Request{}) != nil || !v.Allowed {
+		v.request.start(t.Context(), crowdRequest, len(p.attributes))
+		if p.gather(v, &Request{}) != nil || v.apply(t.Context(), &Request{}) != nil || !v.Allowed {
 			t.Fatal("not admitted")
 		}
 		v.reset()

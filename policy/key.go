@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 
@@ -27,8 +28,11 @@ func (p *Policy) keyFor(r *rule, q *request) (string, bool) {
 	)
 	for i := range r.key {
 		v := r.key[i].value(q)
-		if v == "" && missing == nil {
+		switch {
+		case v == "" && (missing == nil || r.key[i].from(KindBody)):
 			missing = r.key[i].Attribute
+		case r.normalize != nil && i == r.normalized && v != "" && len(v) <= weir.MaxKeyLength:
+			v = r.normalizeKey(q, v)
 		}
 		parts, size = append(parts, v), size+len(v)
 	}
@@ -54,11 +58,24 @@ func (p *Policy) keyFor(r *rule, q *request) (string, bool) {
 	return "", true
 }
 
+func (r *rule) normalizeKey(q *request, v string) string {
+	v, err := r.normalize(v)
+	if err == nil && v == "" {
+		err = errors.New("nothing is left of it")
+	}
+	if err != nil {
+		q.fail(badRequestf("%s is not valid: %v", r.key[r.normalized].Name, err))
+	}
+	return v
+}
+
 func (p *Policy) fallbackKey(r *rule, q *request, missing *Attribute) (string, bool) {
-	if r.OnMissing == MissingSkip || q.values(p.preflight)[0] != "" {
+	// The upstream may find a field where Weir finds none, so leaving one out must gain nothing.
+	inBody := missing.from(KindBody)
+	if r.OnMissing == MissingSkip && !inBody || q.values(p.preflight)[0] != "" {
 		return "", false
 	}
-	if r.OnMissing == MissingReject || missing == p.ip {
+	if r.OnMissing == MissingReject || missing == p.ip || inBody {
 		q.fail(badRequestf("rule %q needs the attribute %s", r.Name, missing.Name))
 		return "", true
 	}

@@ -8,6 +8,7 @@ import (
 // A condition is one field of a Match.
 type condition struct {
 	operand
+	written         string // for people to read
 	present, absent bool
 	exact           []string // sorted
 	patterns        []pattern

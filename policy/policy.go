@@ -31,9 +31,13 @@ import (
 type Policy struct {
 	rules          []*rule
 	byName         map[string]*rule
+	byLimiter      map[string]*rule
 	attributes     []*Attribute
-	index          index
-	ip, preflight  *Attribute // set if a rule may fall back on them
+	index, shadows *index        // of the rules that can change an answer, and of the others
+	ip, preflight  *Attribute    // set if a rule may fall back on them
+	plan, priority *Attribute    // set if a rule has plans, or a reserve
+	degraded       *Attribute    // set if an upstream matches on it
+	tickets        *weir.Limiter // on whose store tickets are settled
 	trusted        AddrSet
 	clientIPHeader string
 	upstreams      []upstream
@@ -44,20 +48,6 @@ type Provider interface{ Current() *Policy }
 
 // Current returns p, which so is a [Provider] that never changes.
 func (p *Policy) Current() *Policy { return p }
-
-type upstream struct {
-	Upstream
-	match matcher
-}
-
-// Upstreams returns the upstreams in order.
-func (p *Policy) Upstreams() []Upstream {
-	all := make([]Upstream, len(p.upstreams))
-	for i := range p.upstreams {
-		all[i] = p.upstreams[i].Upstream
-	}
-	return all
-}
 
 // An Option configures [New].
 type Option func(*options)
@@ -84,7 +74,7 @@ func New(cfg Config, opts ...Option) (*Policy, error) {
 	return compile(cfg, o)
 }
 
-// Rules returns the rules in order, each with its Name, Limit and OnMissing filled in.
+// Rules returns the rules in order, each with its Name, Limit, OnMissing and Action filled in.
 func (p *Policy) Rules() []Rule {
 	rules := make([]Rule, len(p.rules))
 	for i, r := range p.rules {

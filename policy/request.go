@@ -1,13 +1,16 @@
 package policy
 
 import (
+	"context"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
 // A request is the working state of one decision. It reads each attribute from
 // the source when first asked, and keeps the first error for the decision to report.
 type request struct {
+	ctx        context.Context
 	src        Source
 	err        error
 	serial     uint64   // tells this decision's slots from those of earlier ones
@@ -18,6 +21,8 @@ type request struct {
 	addr netip.Addr // once ip is read
 	path pathForms  // once path is read
 
+	resolved []resolution
+
 	scratch []byte
 	arena   strings.Builder
 }
@@ -25,10 +30,11 @@ type request struct {
 type slot struct {
 	serial   uint64
 	from, to int
+	err      error // from reading it, for each rule that asks
 }
 
-func (q *request) start(src Source, attributes int) {
-	q.src = src
+func (q *request) start(ctx context.Context, src Source, attributes int) {
+	q.ctx, q.src = ctx, src
 	q.serial++
 	if len(q.slots) < attributes {
 		q.slots = make([]slot, attributes)
@@ -37,7 +43,11 @@ func (q *request) start(src Source, attributes int) {
 
 func (q *request) reset() {
 	clear(q.texts)
-	q.src, q.err, q.texts, q.candidates = nil, nil, q.texts[:0], q.candidates[:0]
+	if len(q.resolved) > 0 {
+		clear(q.resolved)
+		q.resolved = q.resolved[:0]
+	}
+	q.ctx, q.src, q.err, q.texts, q.candidates = nil, nil, nil, q.texts[:0], q.candidates[:0]
 }
 
 func (q *request) fail(err error) {
@@ -50,23 +60,42 @@ func (q *request) fail(err error) {
 // least one: an absent attribute has the value "".
 func (q *request) values(a *Attribute) []string {
 	s := &q.slots[a.Index]
-	if s.serial != q.serial {
-		s.serial, s.from = q.serial, len(q.texts)
-		q.read(a)
-		s.to = len(q.texts)
+	switch {
+	case s.serial == q.serial:
+		if s.err != nil {
+			q.fail(s.err)
+		}
+	case q.err != nil:
+		// Nothing more is read. The slot stays open, since the error may be a shadow rule's, and dropped.
+		from := len(q.texts)
+		q.respell(a, from)
+		return q.texts[from:]
+	default:
+		from := len(q.texts)
+		if q.ask(q.src, a); a.resolver != nil || a.firstOf != nil {
+			from = q.derive(a, from)
+		}
+		q.respell(a, from)
+		s.serial, s.from, s.to, s.err = q.serial, from, len(q.texts), q.err
 	}
 	return q.texts[s.from:s.to]
 }
 
-func (q *request) read(a *Attribute) {
-	from := len(q.texts)
-	if q.err == nil {
-		if texts, err := q.src.AppendValues(q.texts, a); err != nil {
-			q.err = err
-		} else {
-			q.texts = texts
-		}
+// ask appends src's values of a to q.texts.
+func (q *request) ask(src Source, a *Attribute) {
+	if texts, err := src.AppendValues(q.texts, a); err != nil {
+		q.fail(err)
+	} else {
+		q.texts = texts
 	}
+}
+
+func anyPresent(values []string) bool {
+	return slices.ContainsFunc(values, func(v string) bool { return v != "" })
+}
+
+// respell gives the values of a, which are q.texts[from:], their one spelling.
+func (q *request) respell(a *Attribute, from int) {
 	if len(q.texts) == from {
 		q.texts = append(q.texts, "")
 	}

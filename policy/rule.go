@@ -18,6 +18,22 @@ type rule struct {
 	costs         []costCase
 	limiter       *weir.Limiter
 	skips         atomic.Int64
+
+	advisory, shadow bool // its Action is degrade or shadow; is shadow
+	visible          bool // clients may see its numbers
+
+	normalize  Normalizer
+	normalized int // the part of the key that it applies to
+
+	varies    bool                     // by plans or limitFrom
+	plans     map[string]*weir.Limiter // by folded name
+	limitFrom operand
+	limiters  limiterCache
+	reserved  [len(priorities)]float64 // the percentage that each priority has to leave
+
+	settle   operand
+	refundIf matcher
+	needs    []*Attribute // of the response, for those two
 }
 
 type costCase struct {
@@ -60,7 +76,7 @@ func (c *costCase) cost(q *request) int64 {
 		return 0
 	}
 	n, _ := strconv.ParseInt(text, 10, 64) // out of range, it is the largest int64, which never fits either
-	if c.from.Kind.spelledByClient() {
+	if c.from.spelledByClient() {
 		return max(n, 1)
 	}
 	return n

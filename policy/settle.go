@@ -1,10 +1,60 @@
 package policy
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/weir/weir"
+)
+
+func (c *compiler) settlement(field string, r *rule) (err error) {
+	c.stage = settling
+	defer func() { c.stage = judging }()
+	if r.refundIf, err = c.matcher(field+".refund_if", r.RefundIf, nil); err != nil {
+		return err
+	}
+	for i := range r.refundIf {
+		r.needs = append(r.needs, r.refundIf[i].Attribute)
+	}
+	culprit := ".refund_if"
+	if r.Settle != "" {
+		culprit = ".settle"
+		if r.settle, err = c.operand(field+culprit, r.Settle); err != nil {
+			return err
+		}
+		r.needs = append(r.needs, r.settle.Attribute)
+	}
+	if r.needs != nil && r.Limit.Algorithm() == weir.AlgoConcurrent {
+		return configErrorf(field+culprit, "a concurrent limit frees its slots whatever the response; use it on a limit over time")
+	}
+	return nil
+}
 
 // ResponseAttributes returns what [Verdict.Settle] will ask its source for. If there
 // is none, the response need not be watched. The slice is read-only, and v's own.
-func (v *Verdict) ResponseAttributes() []*Attribute { return v.needed }
+func (v *Verdict) ResponseAttributes() []*Attribute {
+	if !v.settles || !v.charged || len(v.needed) > 0 {
+		return v.needed
+	}
+	for i := range v.Limits {
+		if s := &v.Limits[i]; s.holdsCharge() {
+			for _, a := range v.policy.rules[s.Index].needs {
+				if !slices.Contains(v.needed, a) {
+					v.needed = append(v.needed, a)
+				}
+			}
+		}
+	}
+	return v.needed
+}
+
+// holdsCharge says whether an admitted request left anything under this rule.
+func (s *Standing) holdsCharge() bool {
+	return counts(&s.Limit) && (!s.Over || s.Action == ActionReject)
+}
 
 // SetCost reports the request's true cost, for Settle or Done to charge. It applies to
 // the rules that have Settle, in place of that attribute, or to every rate rule if none has.
@@ -13,17 +63,74 @@ func (v *Verdict) SetCost(cost int64) { v.cost, v.reported = cost, true }
 // Settle is [Verdict.Done] with the attributes of the response, by which rules correct or
 // refund their charge. If a cost cannot be read, its estimate stands, the rest is
 // settled all the same, and the error says why. response may be nil.
-func (v *Verdict) Settle(ctx context.Context, response Source) error { return v.Done(ctx) }
+func (v *Verdict) Settle(ctx context.Context, response Source) error {
+	if !v.charged {
+		return nil
+	}
+	v.charged = false
+	if !v.reported && (!v.settles || response == nil) {
+		return v.batch.Settle(ctx)
+	}
+	var err error
+	if v.reported {
+		err = v.setReportedCost()
+	}
+	return errors.Join(err, v.setTrueCosts(ctx, response), v.batch.Settle(ctx))
+}
 
-// Ticket hands the settling of an admitted request over to whoever holds the result, which
-// v's JSON then carries. It is "" if no rule that was charged has Settle or RefundIf
-// or is concurrent. Call it in place of Wait and Done.
-func (v *Verdict) Ticket(ctx context.Context) (string, error) { return v.ticket, nil }
+func (v *Verdict) setReportedCost() error {
+	if v.cost < 0 {
+		v.reported = false
+		return badRequestf("the reported cost is negative")
+	}
+	rules := v.policy.rules
+	// A shadow rule has no say in what the others are charged.
+	toAll := !slices.ContainsFunc(v.Limits, func(s Standing) bool { return rules[s.Index].Settle != "" && s.Action != ActionShadow })
+	for i := range v.Limits {
+		if toAll || rules[v.Limits[i].Index].Settle != "" {
+			v.batch.SetCost(i, min(v.cost, weir.MaxCost))
+		}
+	}
+	return nil
+}
 
-// Settle is [Verdict.Settle] for a ticket, which may come from an earlier policy or another node
-// on the same store. It counts once. With an error nothing changes: [weir.ErrBadTicket] if the ticket
-// is forged, expired or settled, [ErrBadRequest] if a cost cannot be read, or the store's.
-func (p *Policy) Settle(ctx context.Context, ticket string, response Source) error { return nil }
+// setTrueCosts corrects each check of v's batch by its rule's Settle and RefundIf.
+func (v *Verdict) setTrueCosts(ctx context.Context, response Source) (err error) {
+	if response == nil {
+		return nil
+	}
+	q := &v.request
+	q.reset()
+	q.start(ctx, response, len(v.policy.attributes))
+	for i := range v.batch.Len() {
+		r := v.policy.byLimiter[v.batch.Check(i).Limiter.Name()]
+		if r == nil { // a ticket has outlived its rule
+			continue
+		}
+		if len(r.refundIf) > 0 && r.refundIf.test(q) == holdsForAll && q.err == nil {
+			v.batch.SetCost(i, 0)
+		} else if r.Settle != "" && !v.reported {
+			if cost, ok := r.trueCost(q); ok {
+				v.batch.SetCost(i, cost)
+			}
+		}
+		if !r.shadow {
+			err = cmp.Or(err, q.err)
+		}
+		q.err = nil
+	}
+	return err
+}
 
-// Renew restarts the life of a ticket and of its concurrency slots. Its errors are those of [Policy.Settle].
-func (p *Policy) Renew(ctx context.Context, ticket string) error { return nil }
+func (r *rule) trueCost(q *request) (cost int64, ok bool) {
+	text := r.settle.value(q)
+	if text == "" || q.err != nil {
+		return 0, false
+	}
+	if text = CanonicalNumber(text); !isDigits(text) {
+		q.fail(badRequestf("the attribute %s must be a whole number and not negative, since it sets what the request cost", r.settle.Name))
+		return 0, false
+	}
+	cost, _ = strconv.ParseInt(text, 10, 64) // out of range, it is the largest int64
+	return min(cost, weir.MaxCost), true
+}

@@ -14,7 +14,7 @@ func respell(k Kind, v string) string {
 		return strings.ToUpper(v)
 	case KindHost:
 		return fold(hostName(v))
-	case KindHeader, KindBearer:
+	case KindHeader, KindBearer, KindResponse:
 		return strings.TrimSpace(v)
 	case KindPathParam:
 		return fold(v)

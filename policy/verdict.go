@@ -31,7 +31,7 @@ type Verdict struct {
 	Skipped []string
 	// Degraded names the degrade rules that an admitted request did not fit.
 	Degraded []string
-	// Shadowed names the shadow rules that would have refused. It is not for the client.
+	// Shadowed names the shadow rules that would have refused an admitted request. It is not for the client.
 	Shadowed []string
 	// Response is that of the rule in RefusedBy, if it has one. It is read-only.
 	Response *Response
@@ -43,6 +43,7 @@ type Verdict struct {
 	policy  *Policy
 	ticket  string
 	// For settling.
+	charged  bool // admitted, by no peek, under some rule
 	settles  bool // a rule that applied has Settle or RefundIf
 	reported bool // SetCost was called
 	cost     int64
@@ -103,13 +104,8 @@ func (v *Verdict) Wait(ctx context.Context) error {
 
 // Done ends the request and frees its concurrency slots, even if ctx has ended.
 // Without it they expire by themselves, unless Wait was called. Only the first
-// call of Done or Cancel counts.
-func (v *Verdict) Done(ctx context.Context) error {
-	if len(v.Limits) == 0 {
-		return nil
-	}
-	return v.batch.Settle(ctx)
-}
+// call of Done, Settle or Cancel counts.
+func (v *Verdict) Done(ctx context.Context) error { return v.Settle(ctx, nil) }
 
 // Cancel is Done for a request that was not served: it gives back all that was charged.
 func (v *Verdict) Cancel(ctx context.Context) error {
@@ -129,6 +125,8 @@ func (v *Verdict) Release() {
 func (v *Verdict) reset() {
 	v.Allowed, v.RefusedBy, v.RetryAfter, v.Never, v.Delay = false, "", 0, nil, 0
 	v.Limits, v.Skipped = v.Limits[:0], v.Skipped[:0]
+	v.Degraded, v.Shadowed, v.needed = v.Degraded[:0], v.Shadowed[:0], v.needed[:0]
+	v.policy, v.Response, v.Upstream, v.ticket, v.settles, v.reported, v.charged = nil, nil, "", "", false, false, false
 	v.batch.Reset()
 	v.request.reset()
 }
@@ -137,7 +135,7 @@ func (v *Verdict) reset() {
 func (v *Verdict) MarshalJSON() ([]byte, error) { return v.AppendJSON(nil), nil }
 
 // AppendJSON appends the decision API's answer, with no newline. Times are
-// rounded up to milliseconds, and unlimited rules are left out. A refusal that
+// rounded up to milliseconds, and unlimited and shadow rules are left out of "limits". A refusal that
 // no wait will cure has "never" ("blocked" or "cost_too_high") in place of "retry_after_ms".
 func (v *Verdict) AppendJSON(b []byte) []byte {
 	b = strconv.AppendBool(append(b, `{"allowed":`...), v.Allowed)
@@ -156,7 +154,7 @@ func (v *Verdict) AppendJSON(b []byte) []byte {
 	b = append(b, `,"limits":[`...)
 	for i := range v.Limits {
 		s := &v.Limits[i]
-		if s.Limit.Algorithm() == weir.AlgoUnlimited {
+		if s.Limit.Algorithm() == weir.AlgoUnlimited || s.Action == ActionShadow {
 			continue
 		}
 		b = appendName(append(appendComma(b), `{"rule":`...), s.Rule)
@@ -165,13 +163,25 @@ func (v *Verdict) AppendJSON(b []byte) []byte {
 		b = strconv.AppendInt(append(b, `,"remaining":`...), s.Remaining, 10)
 		b = append(appendMillis(append(b, `,"reset_after_ms":`...), s.ResetAfter), '}')
 	}
-	if len(v.Skipped) > 0 {
-		b = append(b, `],"skipped":[`...)
-		for _, name := range v.Skipped {
-			b = appendName(appendComma(b), name)
-		}
+	b = appendNames(append(b, ']'), `,"skipped":[`, v.Skipped)
+	b = appendNames(b, `,"degraded":[`, v.Degraded)
+	b = appendNames(b, `,"shadowed":[`, v.Shadowed)
+	if v.ticket != "" {
+		b = appendName(append(b, `,"ticket":`...), v.ticket)
 	}
-	return append(b, "]}"...)
+	return append(b, '}')
+}
+
+// appendNames appends a field that lists rules, unless there are none.
+func appendNames(b []byte, opening string, names []string) []byte {
+	if len(names) == 0 {
+		return b
+	}
+	b = append(b, opening...)
+	for _, name := range names {
+		b = appendName(appendComma(b), name)
+	}
+	return append(b, ']')
 }
 
 // appendComma separates the items of an open JSON array.
@@ -182,7 +192,7 @@ func appendComma(b []byte) []byte {
 	return append(b, ',')
 }
 
-// appendName quotes a rule's name, which has no character that needs an escape.
+// appendName quotes a rule's name or a ticket, which has no character that needs an escape.
 func appendName(b []byte, name string) []byte {
 	return append(append(append(b, '"'), name...), '"')
 }

@@ -1,5 +1,15 @@
 package policy
 
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir"
+)
+
 // A Warning is something in a valid [Config] that is unlikely to be meant.
 type Warning struct {
 	Field   string // as in a [ConfigError]
@@ -9,4 +19,106 @@ type Warning struct {
 func (w Warning) String() string { return w.Field + ": " + w.Message }
 
 // Warnings finds costs that can never fit, rules that can never match, and limits that a client can choose.
-func (p *Policy) Warnings() []Warning { return nil }
+func (p *Policy) Warnings() []Warning {
+	var all []Warning
+	for _, r := range p.rules {
+		warn := func(field, format string, args ...any) {
+			all = append(all, Warning{fmt.Sprintf("rules[%d].%s", r.index, field), fmt.Sprintf("rule %q ", r.Name) + fmt.Sprintf(format, args...)})
+		}
+		r.warnOfCosts(warn)
+		p.warnOfMatch(r, warn)
+		const chosen = "takes its %s from a part of the request, which a client can choose unless a proxy in front sets it"
+		if r.LimitFrom != "" && r.limitFrom.spelledByClient() {
+			warn("limit_from", chosen, "limit")
+		}
+		if r.plans != nil && p.plan.spelledByClient() {
+			warn("plans", chosen, "plan")
+		}
+		if len(r.Reserve) > 0 && p.priority.spelledByClient() {
+			warn("reserve", chosen, "priority")
+		}
+		if r.advisory && (r.MaxDelay > 0 || r.Limit.Algorithm() == weir.AlgoLeakyBucket) {
+			warn("action", "never holds a request under %s, so one that would have waited counts as over", r.Action)
+		}
+	}
+	for i := 1; i < len(p.upstreams); i++ {
+		if first := slices.IndexFunc(p.upstreams[:i], func(u upstream) bool { return u.match.covers(p.upstreams[i].match) }); first >= 0 {
+			all = append(all, Warning{fmt.Sprintf("upstreams[%d]", i), fmt.Sprintf("it is never chosen, since upstreams[%d] takes all that it matches", first)})
+		}
+	}
+	return all
+}
+
+type warnFunc func(field, format string, args ...any)
+
+func (r *rule) warnOfCosts(warn warnFunc) {
+	for i, c := range r.costs {
+		check := func(limit weir.Limit, whose string) {
+			if room := limit.Capacity() - r.reserveFor(normalRank, limit); counts(&limit) && c.amount > room {
+				warn(fmt.Sprintf("cost[%d]", i), "has a cost of %d that can never fit: %v%s admits at most %d at once", c.amount, limit, whose, room)
+			}
+		}
+		check(r.Limit, "")
+		for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
+			check(r.Plans[plan], fmt.Sprintf(" (plan %s)", plan))
+		}
+	}
+}
+
+func (p *Policy) warnOfMatch(r *rule, warn warnFunc) {
+	if len(r.unless) > 0 && r.unless.covers(r.match) {
+		warn("unless", "can never match: unless exempts all that match selects")
+	}
+	sections := map[Kind]string{KindJWT: "jwt", KindClient: "clients", KindCountry: "geoip"}
+	for i := range r.match {
+		c := &r.match[i]
+		onlyAbsent := !c.present && len(c.exact)+len(c.patterns)+len(c.ranges.prefixes) == 0
+		switch {
+		case onlyAbsent && r.OnMissing == MissingSkip && slices.ContainsFunc(r.key, func(o operand) bool { return o.Attribute == c.Attribute }):
+			warn("match."+c.Name, "can never match: it wants %s absent, and skips requests that lack it", c.Name)
+		case c.absent:
+		case sections[c.Kind] != "" && c.resolver == nil:
+			warn("match."+c.Name, "can never match unless the application supplies %s: the policy has no %s", c.Name, sections[c.Kind])
+		case c.Kind == KindPathParam && c.path == nil:
+			warn("match."+c.Name, "can never match unless the application supplies %s: its path has no {%s}", c.Name, c.Field)
+		}
+	}
+}
+
+// covers says whether m is sure to hold wherever other does.
+func (m matcher) covers(other matcher) bool {
+	for i := range m {
+		c := &m[i]
+		implied := slices.ContainsFunc(other, func(o condition) bool { return o.Attribute == c.Attribute && c.covers(&o) })
+		if !implied && (!c.present || !c.absent) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *condition) covers(other *condition) bool {
+	if other.absent && !c.absent || other.present && !c.present {
+		return false
+	}
+	return c.present ||
+		every(other.exact, func(v string) bool { return slices.Contains(c.exact, v) || matchesAny(c.patterns, v) }) &&
+			every(other.patterns, c.coversPattern) && every(other.ranges.prefixes, c.coversRange)
+}
+
+func (c *condition) coversPattern(other pattern) bool {
+	return slices.ContainsFunc(c.patterns, func(p pattern) bool {
+		return slices.Equal(p, other) || len(p) == 2 && p[0].kind == literalPart && p[1].kind == starPart &&
+			other[0].kind == literalPart && strings.HasPrefix(other[0].text, p[0].text)
+	})
+}
+
+func (c *condition) coversRange(other netip.Prefix) bool {
+	own := c.ranges.prefixes
+	i := lastStartingBy(own, other.Addr())
+	return i >= 0 && own[i].Contains(other.Addr()) && own[i].Bits() <= other.Bits()
+}
+
+func every[T any](items []T, holds func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !holds(item) })
+}

@@ -1,0 +1,103 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weir/weir"
+)
+
+func (c *compiler) plans(field string, r *rule) (err error) {
+	r.varies = len(r.Plans) > 0 || r.LimitFrom != ""
+	if r.LimitFrom != "" {
+		if r.limitFrom, err = c.operand(field+".limit_from", r.LimitFrom, r.match); err != nil {
+			return err
+		}
+	}
+	if len(r.Plans) == 0 {
+		return nil
+	}
+	r.plans = make(map[string]*weir.Limiter, len(r.Plans))
+	for _, written := range slices.Sorted(maps.Keys(r.Plans)) {
+		field, name, limit := field+".plans."+written, planName(written), r.Plans[written]
+		switch {
+		case name == "":
+			return configErrorf(field, "a plan needs a name")
+		case r.plans[name] != nil:
+			return configErrorf(field, "another plan differs from it only in letter case or spaces")
+		case limit.IsZero():
+			return configErrorf(field, "the plan needs a limit, such as 100/min")
+		case !interchangeable(limit, r.Limit):
+			return configErrorf(field, "%v cannot stand in for %v; both must be concurrent, or neither", limit, r.Limit)
+		}
+		r.plans[name] = r.limiter.With(limit)
+	}
+	c.policy.plan, err = c.attribute(field+".plans", "plan")
+	return err
+}
+
+func planName(written string) string { return fold(strings.TrimSpace(written)) }
+
+// interchangeable says whether two limits count the same thing: requests in flight, or over time.
+func interchangeable(a, b weir.Limit) bool {
+	return !counts(&a) || !counts(&b) || (a.Algorithm() == weir.AlgoConcurrent) == (b.Algorithm() == weir.AlgoConcurrent)
+}
+
+// limiterFor returns r's limiter with the request's own limit, or else its plan's, or else the rule's.
+func (p *Policy) limiterFor(r *rule, q *request) *weir.Limiter {
+	if text := r.ownLimit(q); text != "" {
+		return r.limiterOf(text, q)
+	}
+	if r.plans != nil {
+		if limiter := r.plans[p.planOf(q)]; limiter != nil {
+			return limiter
+		}
+	}
+	return r.limiter
+}
+
+func (p *Policy) planOf(q *request) string { return planName(q.only(p.plan, q.values(p.plan))) }
+
+func (r *rule) ownLimit(q *request) string {
+	if r.limitFrom.Attribute == nil {
+		return ""
+	}
+	return strings.TrimSpace(r.limitFrom.value(q))
+}
+
+// limiterOf reads a value of LimitFrom. A bad one fails the request, since the rule's own limit may be the looser.
+func (r *rule) limiterOf(text string, q *request) *weir.Limiter {
+	if limiter, ok := r.limiters.byText.Load(text); ok {
+		return limiter.(*weir.Limiter)
+	}
+	whole := text
+	if isDigits(text[:1]) && !strings.ContainsAny(text, "/ ") {
+		whole += strings.TrimLeft(r.Limit.String(), "0123456789")
+	}
+	limit, err := weir.ParseLimit(whole)
+	if err != nil || !interchangeable(limit, r.Limit) {
+		q.fail(badRequestf("the attribute %s is not a limit that can replace %v in rule %q", r.limitFrom.Name, r.Limit, r.Name))
+		return r.limiter
+	}
+	limiter := r.limiter.With(limit)
+	r.limiters.add(text, limiter)
+	return limiter
+}
+
+const maxCachedLimits = 1 << 14
+
+// A limiterCache saves parsing a limit for every request. It starts afresh when it is full.
+type limiterCache struct {
+	byText sync.Map
+	added  atomic.Int64
+}
+
+func (c *limiterCache) add(text string, limiter *weir.Limiter) {
+	if c.added.Add(1)%maxCachedLimits == 0 {
+		c.byText.Clear()
+	}
+	c.byText.Store(strings.Clone(text), limiter)
+}

@@ -1,0 +1,76 @@
+package policy
+
+import (
+	"context"
+	"slices"
+
+	"github.com/weir/weir"
+)
+
+// tickets chooses the limiter on whose store tickets are settled.
+func (c *compiler) tickets() (err error) {
+	p := c.policy
+	for _, r := range p.rules {
+		if c.store == nil && (p.tickets == nil || r.needs != nil || r.Limit.Algorithm() == weir.AlgoConcurrent) {
+			p.tickets = r.limiter // every rule brought its own
+		}
+	}
+	if p.tickets == nil {
+		p.tickets, err = weir.New("tickets", weir.Unlimited(), append(slices.Clip(c.limiter), weir.WithStore(c.store))...)
+	}
+	return err
+}
+
+// Ticket hands the settling of an admitted request over to whoever holds the result, which
+// v's JSON then carries. It is "" if no rule that was charged has Settle or RefundIf
+// or is concurrent. Call it in place of Wait and Done.
+func (v *Verdict) Ticket(ctx context.Context) (string, error) {
+	if !v.charged {
+		return v.ticket, nil
+	}
+	var (
+		checks   []int
+		enforced bool
+	)
+	for i := range v.Limits {
+		s := &v.Limits[i]
+		if s.holdsCharge() && (v.policy.rules[s.Index].needs != nil || s.Limit.Algorithm() == weir.AlgoConcurrent) {
+			checks, enforced = append(checks, i), enforced || s.Action != ActionShadow
+		}
+	}
+	if checks == nil {
+		return "", nil
+	}
+	ticket, err := v.batch.Ticket(ctx, "", checks...)
+	switch {
+	case err == nil:
+		v.ticket, v.charged = ticket, false
+	case enforced:
+		return "", err
+	}
+	return v.ticket, nil
+}
+
+// Settle is [Verdict.Settle] for a ticket, which may come from an earlier policy or another node
+// on the same store. It counts once. With an error nothing changes: [weir.ErrBadTicket] if the ticket
+// is forged, expired or settled, [ErrBadRequest] if a cost cannot be read, or the store's.
+func (p *Policy) Settle(ctx context.Context, ticket string, response Source) error {
+	v := p.newVerdict(ctx, nil)
+	defer v.Release()
+	if _, err := v.batch.Resume(ticket, p.tickets); err != nil {
+		return err
+	}
+	if err := v.setTrueCosts(ctx, response); err != nil {
+		return err
+	}
+	return v.batch.Settle(ctx)
+}
+
+// Renew restarts the life of a ticket and of its concurrency slots. Its errors are those of [Policy.Settle].
+func (p *Policy) Renew(ctx context.Context, ticket string) error {
+	var b weir.Batch
+	if _, err := b.Resume(ticket, p.tickets); err != nil {
+		return err
+	}
+	return b.Renew(ctx)
+}

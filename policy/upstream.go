@@ -1,0 +1,58 @@
+package policy
+
+import (
+	"fmt"
+	"net/url"
+)
+
+// degradedName is the attribute that gives upstreams a verdict's Degraded. No source is asked for it.
+const degradedName = "degraded"
+
+type upstream struct {
+	Upstream
+	match matcher
+}
+
+// Upstreams returns the upstreams in order.
+func (p *Policy) Upstreams() []Upstream {
+	all := make([]Upstream, len(p.upstreams))
+	for i := range p.upstreams {
+		all[i] = p.upstreams[i].Upstream
+	}
+	return all
+}
+
+func (c *compiler) upstreams() error {
+	c.stage = routing
+	for i, written := range c.cfg.Upstreams {
+		field := fmt.Sprintf("upstreams[%d]", i)
+		if u, err := url.Parse(written.URL); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+			return configErrorf(field+".url", "an upstream needs a URL such as http://127.0.0.1:3000")
+		}
+		match, err := c.matcher(field+".match", written.Match, nil)
+		if err != nil {
+			return err
+		}
+		c.policy.upstreams = append(c.policy.upstreams, upstream{written, match})
+	}
+	c.policy.degraded = c.attributes[degradedName]
+	return nil
+}
+
+// route chooses the upstream of an admitted request.
+func (p *Policy) route(v *Verdict) error {
+	q := &v.request
+	if p.degraded != nil {
+		from := len(q.texts)
+		q.texts = append(q.texts, v.Degraded...)
+		q.respell(p.degraded, from)
+		q.slots[p.degraded.Index] = slot{serial: q.serial, from: from, to: len(q.texts)}
+	}
+	for i := range p.upstreams {
+		if u := &p.upstreams[i]; u.match.selects(q, false) {
+			v.Upstream = u.URL
+			break
+		}
+	}
+	return q.err
+}

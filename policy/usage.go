@@ -1,0 +1,48 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"slices"
+)
+
+// Usage returns where a caller stands under each keyed rule whose key the request has (or that counts it
+// by ip), whatever the rule's match on path or method. Only standings that are Shown are returned. It charges nothing.
+func (p *Policy) Usage(ctx context.Context, src Source) ([]Standing, error) {
+	v := p.newVerdict(ctx, src)
+	defer v.Release()
+	q := &v.request
+	for _, r := range p.rules {
+		if r.visible && r.concernsCaller(q) {
+			if key, ok := p.keyFor(r, q); ok {
+				v.add(r, key, 1, 0)
+			}
+		}
+		if q.err != nil && !errors.Is(q.err, ErrBadRequest) {
+			return nil, q.err
+		}
+		q.err = nil
+	}
+	if err := v.apply(ctx, &Request{Peek: true}); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(v.Limits), func(s Standing) bool { return !s.Shown }), nil
+}
+
+// ofCall says whether o tells one call from another, rather than one caller from another.
+func (o operand) ofCall() bool {
+	return o.from(KindPath) || o.from(KindPathParam) || o.from(KindMethod) || o.from(KindBody)
+}
+
+// concernsCaller says whether r keeps a count for the caller, and would apply to some call of theirs.
+func (r *rule) concernsCaller(q *request) bool {
+	if len(r.key) == 0 || slices.ContainsFunc(r.key, operand.ofCall) {
+		return false
+	}
+	for i := range r.match {
+		if c := &r.match[i]; !c.ofCall() && c.test(q) == holdsNot {
+			return false
+		}
+	}
+	return slices.ContainsFunc(r.unless, func(c condition) bool { return c.ofCall() }) || !r.unless.exempts(q)
+}
