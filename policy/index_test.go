@@ -145,6 +145,7 @@ func TestDecisionAllocatesNextToNothing(t *testing.T) {
 	p := crowded(t, crowds["tenant"])
 	v := new(Verdict) // not from the pool, which drops items at random under the race detector
 	allocations := testing.AllocsPerRun(1000, func() {
+		v.policy = p
 		v.request.start(t.Context(), crowdRequest, len(p.attributes))
 		if p.gather(v, &Request{}) != nil || v.apply(t.Context(), &Request{}) != nil || !v.Allowed {
 			t.Fatal("not admitted")
