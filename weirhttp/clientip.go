@@ -17,7 +17,7 @@ const headerForwarded = "Forwarded"
 func ClientIP(r *http.Request) netip.Addr {
 	node := r.RemoteAddr
 	if c := contextOf(r.Context()); c != nil {
-		node = clientNode(c.policy, r)
+		node = clientNode(c.gate.policy, r)
 	}
 	addr, _ := policy.ParseAddr(node)
 	return addr

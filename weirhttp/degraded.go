@@ -20,19 +20,18 @@ func (x *exchange) markDegraded(rules []string) {
 	if len(rules) == 0 && h[HeaderDegraded] == nil && h[cgiDegraded] == nil {
 		return
 	}
-	if outer := contextOf(x.ctx.Context); outer != nil {
-		x.ctx.verdict.Degraded = slices.Clone(outer.verdict.Degraded)
-	}
-	x.ctx.verdict.Degraded = append(x.ctx.verdict.Degraded, rules...)
-	x.writer.degraded = strings.Join(x.ctx.verdict.Degraded, ", ")
-
+	outer, _ := VerdictFrom(x.ctx.Context)
+	rules = slices.Concat(outer.Degraded, rules)
 	h = x.ownHeader()
 	delete(h, HeaderDegraded)
 	delete(h, cgiDegraded)
-	if x.writer.degraded == "" {
+	if len(rules) == 0 {
 		return
 	}
-	h.Set(HeaderDegraded, x.writer.degraded)
+	names := strings.Join(rules, ", ")
+	h.Set(HeaderDegraded, names)
+	x.writer.degraded = &names
+	x.ctx.verdict.route = &route{x.ctx.verdict.whole().Upstream, rules}
 	// A proxy drops the headers that Connection lists.
 	options := strings.Split(strings.Join(h["Connection"], ","), ",")
 	isOurs := func(option string) bool { return strings.EqualFold(trimSpace(option), HeaderDegraded) }

@@ -57,11 +57,9 @@ func (gs *gates) wrap(next http.Handler) http.Handler {
 // An exchange is all that one request needs, in one allocation. It is never
 // pooled, since a handler may keep its request, context or headers for ever.
 type exchange struct {
-	gate    *gate
 	ctx     requestContext
 	writer  writer
 	request http.Request
-	settled bool
 }
 
 func (g *gate) wrap(next http.Handler) http.Handler {
@@ -69,8 +67,8 @@ func (g *gate) wrap(next http.Handler) http.Handler {
 }
 
 func (g *gate) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
-	x := &exchange{gate: g}
-	x.ctx.Context, x.ctx.policy = r.Context(), g.policy
+	x := new(exchange)
+	x.ctx.Context, x.ctx.gate = r.Context(), g
 	x.writer.ResponseWriter = w
 	x.request = *r.WithContext(&x.ctx)
 	return x
@@ -104,12 +102,12 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	if read != nil {
 		x.request.Body = read
 	}
-	if g.degrades {
-		x.markDegraded(v.Degraded)
-	}
 	tightest := v.Tightest()
 	x.ctx.verdict.fill(v, tightest)
 	x.writer.fields.format(g.quotas, v, tightest)
+	if g.degrades {
+		x.markDegraded(v.Degraded)
+	}
 	if !v.Allowed {
 		x.callOnRefused(v)
 		return
@@ -118,7 +116,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		watchForHangUp(&x.request)
 	}
 	if err := v.Wait(r.Context()); err != nil {
-		x.writer.fields, x.writer.degraded = fields{}, "" // they count a charge that was given back
+		x.writer.fields, x.writer.degraded = fields{}, nil // they count a charge that was given back
 		writeUnavailable(w, "The request ended before its turn came.")
 		return
 	}
@@ -136,7 +134,7 @@ func (x *exchange) serveWatched(v *policy.Verdict, w *watcher, next http.Handler
 	defer func() {
 		w.finish(returned)
 		if w.err != nil {
-			x.gate.log(&x.request, "weirhttp: a response could not be read for its cost", w.err)
+			x.ctx.gate.log(&x.request, "weirhttp: a response could not be read for its cost", w.err)
 		}
 		x.settle(v, w)
 	}()
@@ -146,20 +144,17 @@ func (x *exchange) serveWatched(v *policy.Verdict, w *watcher, next http.Handler
 
 // settle charges the true cost and frees any slots. response may be nil.
 func (x *exchange) settle(v *policy.Verdict, response policy.Source) {
-	x.settled = true
 	if reported := x.ctx.cost.Load(); reported != 0 {
 		v.SetCost(int64(reported - 1))
 	}
 	if err := v.Settle(x.ctx.Context, response); err != nil {
-		x.gate.log(&x.request, "weirhttp: a request was not settled in full; an estimate stands, or a slot will expire", err)
+		x.ctx.gate.log(&x.request, "weirhttp: a request was not settled in full; an estimate stands, or a slot will expire", err)
 	}
 }
 
 // end runs however the request ends, by a panic too.
 func (x *exchange) end(original *http.Request, v *policy.Verdict) {
-	if !x.settled {
-		x.settle(v, nil)
-	}
+	x.settle(v, nil) // only the first settlement counts
 	v.Release()
 	if !x.writer.hijacked {
 		x.writer.stamp(http.StatusOK)

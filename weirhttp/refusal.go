@@ -78,10 +78,10 @@ func usualStatus(v *policy.Verdict) int {
 // callOnRefused has the user's function answer a request that v refuses.
 func (x *exchange) callOnRefused(v *policy.Verdict) {
 	w := &x.writer
-	w.implicitStatus = usualStatus(v)
-	w.stamp(w.implicitStatus)
+	w.implicitStatus = int16(usualStatus(v))
+	w.stamp(usualStatus(v))
 	setRetry(w.Header(), v, new([2]string))
-	x.gate.onRefused(w, &x.request, x.ctx.verdict)
+	x.ctx.gate.onRefused(w, &x.request, x.ctx.verdict.whole())
 	w.commit()
 }
 

@@ -31,7 +31,7 @@ type Verdict struct {
 // the innermost's. It reports false if there is none.
 func VerdictFrom(ctx context.Context) (Verdict, bool) {
 	if c := contextOf(ctx); c != nil {
-		return c.verdict, true
+		return c.verdict.whole(), true
 	}
 	return Verdict{}, false
 }
@@ -49,23 +49,47 @@ func SetCost(ctx context.Context, cost int64) bool {
 	return true
 }
 
+// keptVerdict is a [Verdict] as every request carries it, with the rare parts set aside.
+type keptVerdict struct {
+	weir.Decision
+	delay time.Duration
+	never error
+	route *route // nil unless there is an upstream or a degraded rule
+}
+
+type route struct {
+	upstream string
+	degraded []string
+}
+
 // fill copies what a handler may keep, since a policy's verdict is reused.
-func (v *Verdict) fill(from *policy.Verdict, tightest *policy.Standing) {
+func (v *keptVerdict) fill(from *policy.Verdict, tightest *policy.Standing) {
 	v.Allowed, v.Name, v.RetryAfter = from.Allowed, from.RefusedBy, from.RetryAfter
-	v.Delay, v.Never, v.Upstream = from.Delay, from.Never, from.Upstream
+	v.delay, v.never = from.Delay, from.Never
 	if tightest != nil {
 		v.Name, v.Limit = tightest.Rule, tightest.Limit.Capacity()
 		v.Remaining, v.ResetAfter = tightest.Remaining, tightest.ResetAfter
 	} else if v.Allowed {
 		v.Remaining = math.MaxInt64
 	}
+	if from.Upstream != "" {
+		v.route = &route{upstream: from.Upstream}
+	}
+}
+
+func (v *keptVerdict) whole() Verdict {
+	whole := Verdict{Decision: v.Decision, Delay: v.delay, Never: v.never}
+	if v.route != nil {
+		whole.Upstream, whole.Degraded = v.route.upstream, v.route.degraded
+	}
+	return whole
 }
 
 // requestContext is context.WithValue without an allocation of its own.
 type requestContext struct {
 	context.Context
-	policy  *policy.Policy
-	verdict Verdict
+	gate    *gate
+	verdict keptVerdict
 	cost    atomic.Uint64 // what SetCost reported, plus 1
 }
 

@@ -42,7 +42,7 @@ func (x *exchange) watch(needed []*policy.Attribute) *watcher {
 	if len(w.fields) > 0 {
 		keepReadable(x.ownHeader())
 	}
-	w.reprieve = newReprieve(&x.ctx, cmp.Or(x.gate.hangUpGrace, defaultHangUpGrace))
+	w.reprieve = newReprieve(&x.ctx, cmp.Or(x.ctx.gate.hangUpGrace, defaultHangUpGrace))
 	x.request = *x.request.WithContext(w.reprieve)
 	x.writer.ResponseWriter = w
 	return w

@@ -12,8 +12,8 @@ import (
 type writer struct {
 	http.ResponseWriter
 	fields         fields
-	degraded       string
-	implicitStatus int // of a refusal whose status is still to be written; otherwise 0
+	degraded       *string // the value of Weir-Degraded, if any
+	implicitStatus int16   // of a refusal whose status is still to be written; otherwise 0
 	stamped        bool
 	hijacked       bool
 }
@@ -23,8 +23,8 @@ func (w *writer) stamp(status int) {
 	if !w.stamped {
 		w.stamped = true
 		w.fields.addTo(w.ResponseWriter.Header(), status, w.implicitStatus != 0)
-		if w.degraded != "" {
-			w.ResponseWriter.Header().Set(HeaderDegraded, w.degraded)
+		if w.degraded != nil {
+			w.ResponseWriter.Header().Set(HeaderDegraded, *w.degraded)
 		}
 	}
 }
@@ -32,7 +32,7 @@ func (w *writer) stamp(status int) {
 // commit comes before anything that sends the header without naming a status.
 func (w *writer) commit() {
 	if w.implicitStatus != 0 {
-		w.WriteHeader(w.implicitStatus)
+		w.WriteHeader(int(w.implicitStatus))
 	}
 	w.stamp(http.StatusOK)
 }
