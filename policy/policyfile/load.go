@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/weir/weir/policy"
 )
@@ -68,5 +71,30 @@ func (l *loading) parse(data []byte, opts []policy.Option) (*policy.Policy, erro
 		}
 		return nil, &Error{File: l.path, Line: d.lineOf(bad.Field), Err: err}
 	}
-	return p, err
+	if err != nil {
+		return nil, err
+	}
+	if written, defined := misspelled(p, cfg); written != "" {
+		return nil, &Error{
+			File: l.path, Line: lineOfText(root, written),
+			Err: fmt.Errorf("%q is not the %q that attributes defines; spell them alike", written, defined),
+		}
+	}
+	return p, nil
+}
+
+// misspelled finds a name that differs from a defined one only in letter case or width.
+// It would pass for one that the application supplies, and so always be absent.
+func misspelled(p *policy.Policy, cfg policy.Config) (written, defined string) {
+	fold := func(name string) string { return strings.ToLower(norm.NFKC.String(name)) }
+	byFolded := map[string]string{}
+	for name := range cfg.Attributes {
+		byFolded[fold(name)] = name
+	}
+	for _, a := range p.Attributes() {
+		if like := byFolded[fold(a.Name)]; like != "" && cfg.Attributes[a.Name] == nil {
+			return a.Name, like
+		}
+	}
+	return "", ""
 }

@@ -161,6 +161,7 @@ var faults = []struct {
 	{ruleWith("cost:", "- cost: 1", "- {match: {path: /a}, cost: 2}"), 6, "never reached"},
 	{ruleWith("max_delay: 2"), 4, "not a span of time"},
 	{ruleWith("max_delay: -2s"), 4, "negative"},
+	{ruleWith("key: User") + "attributes: {user: bearer}", 4, "spell them alike"},
 	{ruleWith("headers: never"), 4, "neither true nor false"},
 	{ruleWith("reserve: {high: 0.2}"), 4, "not a percentage"},
 	{ruleWith("reserve: {hihg: 20%}"), 4, `did you mean "high"?`},

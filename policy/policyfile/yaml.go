@@ -98,6 +98,19 @@ func (e *extent) measure(n *yaml.Node, depth int) *Error {
 	return nil
 }
 
+// lineOfText returns the first line on which text is a name or a value, or 0.
+func lineOfText(n *yaml.Node, text string) int {
+	if n.Kind == yaml.ScalarNode && n.Value == text {
+		return n.Line
+	}
+	for _, child := range n.Content {
+		if line := lineOfText(child, text); line > 0 {
+			return line
+		}
+	}
+	return 0
+}
+
 func resolve(n *yaml.Node) *yaml.Node {
 	if n.Alias != nil {
 		return n.Alias

@@ -184,6 +184,8 @@ func (c *client) mapping(outer string, n *yaml.Node, taken map[string]bool) (err
 	for pair := range slices.Chunk(n.Content, 2) {
 		name := fieldName(pair[0].Value)
 		switch {
+		case strings.Contains(name, ":") && pair[1].ShortTag() == "!!null":
+			return errors.New("a colon needs a plain space after it")
 		case own[name]:
 			return errors.New("the client has a field twice; is a dash missing before the next client?")
 		case pair[0].ShortTag() == "!!merge" && pair[1].Kind == yaml.SequenceNode:
