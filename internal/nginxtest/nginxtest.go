@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/internal/redistest"
 )
 
-// Listen, in a configuration, stands for the server's address.
+// Listen stands for the server's address in a configuration.
 const Listen = "{listen}"
 
 // frame keeps nginx to one process, and all its files in the prefix directory.
