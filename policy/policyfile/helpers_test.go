@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/weir/weir/policy"
@@ -49,6 +50,7 @@ func decide(t *testing.T, p policy.Provider, src policy.Map) *policy.Verdict {
 	return v
 }
 
+// manualPolicies returns the manual's examples, each made a whole policy.
 func manualPolicies(t *testing.T) (policies []string) {
 	for _, page := range []string{"policy.md", "identity.md"} {
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(must(os.ReadFile("../../docs/"+page)), -1)
@@ -56,7 +58,13 @@ func manualPolicies(t *testing.T) (policies []string) {
 			t.Fatalf("%s has no policy", page)
 		}
 		for _, block := range blocks {
-			policies = append(policies, string(block[1]))
+			text := string(block[1])
+			if strings.HasPrefix(text, "- ") {
+				text = "rules:\n" + text
+			} else if !strings.Contains(text, "rules:") {
+				text += "rules: []\n"
+			}
+			policies = append(policies, text)
 		}
 	}
 	return policies
