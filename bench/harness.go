@@ -46,9 +46,10 @@ type timing struct {
 func (h *harness) wants(label string) bool { return h.only.MatchString(label) }
 
 // lengthenRounds multiplies the length of a round until restore is called.
-func (h *harness) lengthenRounds(factor time.Duration) (restore func()) {
-	h.round *= factor
-	return func() { h.round /= factor }
+func (h *harness) lengthenRounds(factor int64) (restore func()) {
+	was := h.round
+	h.round = time.Duration(factor * int64(was))
+	return func() { h.round = was }
 }
 
 // race returns each contestant's median timing. They take turns, from a different

@@ -3,8 +3,10 @@ package weirhttp
 import (
 	"encoding/json"
 	"net/http"
+	"strconv"
 	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
 )
 
@@ -13,16 +15,26 @@ const UsagePath = "/.well-known/ratelimit"
 
 // UsageHandler shows a client where it stands under each rule that counts it, and
 // charges nothing. Give it the options of [Enforce], and serve it outside that
-// middleware, so that a client who is over a limit can still ask.
+// middleware, so that a client who is over a limit can still ask. Each address may ask
+// 60 times a minute, since the answer tells a real API key from a guessed one.
 func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 	gates := newGates(provider, opts)
+	askers, _ := weir.New("usage", weir.MustLimit("60/min"), weir.WithStore(weir.NewMemoryStore(weir.WithMaxMemory(16<<20)))) // these are valid
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
 			writeProblem(w, http.StatusMethodNotAllowed, "Usage is read with GET.")
 			return
 		}
-		gates.current().showUsage(w, r)
+		g := gates.current()
+		addr, _ := policy.ParseAddr(clientNode(g.policy, r))
+		network, _ := addr.Prefix(min(addr.BitLen(), 64))
+		if d, _ := askers.Allow(r.Context(), network.String()); !d.Allowed {
+			w.Header().Set("Retry-After", strconv.FormatInt(retrySeconds(d.RetryAfter), 10))
+			writeProblem(w, http.StatusTooManyRequests, "Usage may be read 60 times a minute.")
+			return
+		}
+		g.showUsage(w, r)
 	})
 }
 
