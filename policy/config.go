@@ -130,6 +130,7 @@ type Response struct {
 // Sync says how a rule uses a shared store.
 type Sync string
 
+// The ways to use a shared store.
 const (
 	SyncExact Sync = "exact" // ask the store about every request
 	SyncLease Sync = "lease" // spend slices of a busy key's budget locally; see [weir.WithLease]

@@ -200,9 +200,10 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 	for i := range v.Limits {
 		s, res := &v.Limits[i], v.batch.Result(i)
 		r := v.policy.rules[s.Index]
-		s.Limit, s.Over, s.Refused = v.batch.Limit(i), !res.OK, !res.OK && !v.Allowed && !r.advisory
+		s.Limit = v.batch.Limit(i)
+		s.Over, s.Refused = !res.OK, !res.OK && !v.Allowed && !r.advisory
 		s.Used, s.Remaining, s.RetryAfter, s.ResetAfter = res.Used, res.Remaining, res.RetryAfter, res.ResetAfter
-		s.Shown = r.visible && (len(r.key) > 0 || s.Refused) && counts(&s.Limit)
+		s.Shown = r.visible && (len(r.key) > 0 || s.Refused) && (r.alwaysCounts || counts(&s.Limit))
 		switch {
 		case res.OK:
 		case s.Refused:

@@ -28,8 +28,13 @@ func (q *request) derive(a *Attribute, from int) int {
 	}
 	if a.resolver != nil {
 		src := q.resolve(a.resolver)
-		if from = len(q.texts); src != nil {
-			q.ask(src, a)
+		if from = len(q.texts); src == nil {
+			return from
+		}
+		if texts, err := src.AppendValues(q.texts, a); err != nil {
+			q.fail(err)
+		} else {
+			q.texts = texts
 		}
 		return from
 	}

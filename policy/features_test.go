@@ -35,10 +35,10 @@ func testPlans(t *testing.T, f fleet) {
 	p := f.rules(rule{Name: "api", Key: byUser, Limit: limit("2/month"), Plans: map[string]weir.Limit{
 		"Pro": limit("5/month"), "enterprise": weir.Unlimited(), "banned": weir.Blocked(),
 	}})
-	for plan, n := range map[string]int{"": 2, "unlisted": 2, "pro": 5, " PRO": 5, "enterprise": 9, "banned": 0} {
+	for plan, n := range map[string]int{"": 2, "unlisted": 2, "pro": 5, "PRO": 5, "enterprise": 9, "banned": 0} {
 		wantAdmitted(t, p, n, 9, always(attrs{"user": "on " + plan, "plan": plan}))
 	}
-	wantAdmitted(t, p, 3, 9, always(attrs{"user": "on ", "plan": "pro"})) // an upgrade keeps what was used
+	wantAdmitted(t, p, 3, 9, always(attrs{"user": "on ", "plan": " pro "})) // an upgrade keeps what was used
 }
 
 func testLimitFrom(t *testing.T, f fleet) {
@@ -47,13 +47,13 @@ func testLimitFrom(t *testing.T, f fleet) {
 		Plans: map[string]weir.Limit{"pro": limit("3/month")},
 	})
 	for text, limit := range map[string]string{
-		"": "3/month", " 7 ": "7/month from day 15", "10k": "10000/month from day 15", "0": "blocked", "4/hour": "4/hour", "Unlimited": "unlimited",
+		"": "3/month", "7": "7/month from day 15", "10k": "10000/month from day 15", "0": "blocked", "4/hour": "4/hour", "Unlimited": "unlimited",
 	} {
 		for range 2 {
 			want(t, text, decide(t, p, attrs{"user": text + "u", "plan": "pro", "client.quota": text}).Limits[0].Limit.String(), limit)
 		}
 	}
-	wantAdmitted(t, p, 6, 9, always(attrs{"user": "six", "client.quota": "6"}))
+	wantAdmitted(t, p, 6, 9, always(attrs{"user": "six", "client.quota": " 6 "}))
 	for _, bad := range []string{"-1", "lots", "1.5", "5 concurrent", "99999999999999999999", "5/", "true"} {
 		wantBadRequest(t, p, attrs{"user": "bad", "client.quota": bad}, "client.quota")
 	}

@@ -12,6 +12,7 @@ import (
 
 func (c *compiler) plans(field string, r *rule) (err error) {
 	r.varies = len(r.Plans) > 0 || r.LimitFrom != ""
+	r.alwaysCounts = !r.varies && counts(&r.Limit)
 	if r.LimitFrom != "" {
 		if r.limitFrom, err = c.operand(field+".limit_from", r.LimitFrom, r.match); err != nil {
 			return err

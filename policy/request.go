@@ -72,22 +72,17 @@ func (q *request) values(a *Attribute) []string {
 		return q.texts[from:]
 	default:
 		from := len(q.texts)
-		if q.ask(q.src, a); a.resolver != nil || a.firstOf != nil {
+		if texts, err := q.src.AppendValues(q.texts, a); err != nil {
+			q.err = err
+		} else if q.texts = texts; a.resolver != nil || a.firstOf != nil {
 			from = q.derive(a, from)
 		}
-		q.respell(a, from)
+		if a.Kind != KindPlain || len(q.texts) == from {
+			q.respell(a, from)
+		}
 		s.serial, s.from, s.to, s.err = q.serial, from, len(q.texts), q.err
 	}
 	return q.texts[s.from:s.to]
-}
-
-// ask appends src's values of a to q.texts.
-func (q *request) ask(src Source, a *Attribute) {
-	if texts, err := src.AppendValues(q.texts, a); err != nil {
-		q.fail(err)
-	} else {
-		q.texts = texts
-	}
 }
 
 func anyPresent(values []string) bool {

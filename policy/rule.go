@@ -25,11 +25,12 @@ type rule struct {
 	normalize  Normalizer
 	normalized int // the part of the key that it applies to
 
-	varies    bool                     // by plans or limitFrom
-	plans     map[string]*weir.Limiter // by folded name
-	limitFrom operand
-	limiters  limiterCache
-	reserved  [len(priorities)]float64 // the percentage that each priority has to leave
+	alwaysCounts bool                     // its limit is never blocked or unlimited
+	varies       bool                     // by plans or limitFrom
+	plans        map[string]*weir.Limiter // by folded name
+	limitFrom    operand
+	limiters     limiterCache
+	reserved     [len(priorities)]float64 // the percentage that each priority has to leave
 
 	settle   operand
 	refundIf matcher
