@@ -99,7 +99,7 @@ func (b *Batch) decide(ctx context.Context, mode mode) error {
 	}
 	b.allowed, b.open = admitted, admitted && mode != peeking
 	for i := range b.ops {
-		if admitted {
+		if admitted && !b.ops[i].Advisory {
 			b.delay = max(b.delay, b.ops[i].Result.Delay)
 		}
 	}

@@ -24,7 +24,8 @@ type Check struct {
 	Reserve int64
 	// BlockFor pauses the key if the limit refuses it. Refusals meanwhile do not extend the pause.
 	BlockFor time.Duration
-	// Advisory checks never veto or delay. They are charged only if they fit and the request is admitted.
+	// Advisory checks never veto or delay. They are charged only if they fit, within
+	// their MaxWait, and the request is admitted.
 	Advisory bool
 }
 

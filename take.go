@@ -89,6 +89,7 @@ func (b *Batch) addOp(e *entry, mode mode, refused bool) *Op {
 	op := &b.ops[e.op]
 	e.Limiter.address(op, e.Key)
 	op.Dry, op.Force, op.Advisory = mode == peeking || refused, mode == forcing && !refused, e.Advisory
+	op.Strict = op.Strict && !e.Advisory
 	op.Amount, op.Reserve, op.Pause = e.Cost, e.Reserve, e.BlockFor
 	if e.never { // ask only for the key's standing
 		op.Amount, op.Dry = 0, true
@@ -96,7 +97,6 @@ func (b *Batch) addOp(e *entry, mode mode, refused bool) *Op {
 	switch kind := op.Limit.n.Kind; {
 	case kind == algo.Concurrent:
 		op.Receipt.ID = newSlotID()
-	case e.Advisory:
 	case e.MaxWait > 0:
 		op.MaxWait = e.MaxWait
 	case e.MaxWait == 0 && kind == algo.LeakyBucket:

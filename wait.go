@@ -180,7 +180,7 @@ func (b *Batch) Wait(ctx context.Context) error {
 	b.KeepAlive()
 	for i := range b.entries {
 		e := &b.entries[i]
-		if e.op < 0 || b.ops[e.op].Result.Delay == 0 {
+		if e.op < 0 || e.Advisory || b.ops[e.op].Result.Delay == 0 {
 			continue
 		}
 		if err := e.Limiter.engine.await(ctx, &b.ops[e.op], b.decided.Add(b.ops[e.op].Result.Delay)); err != nil {
