@@ -1,0 +1,40 @@
+// Package rls serves Envoy's rate limit service: a gRPC server tuned for it, the
+// conversions to its messages, and the service itself on a policy.
+package rls
+
+import (
+	"time"
+
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+)
+
+const (
+	// A call that finds no idle worker gets a new goroutine and pays to grow its stack.
+	// Calls wait for Redis, so there are as many workers as calls are usually open.
+	streamWorkers = 256
+	// Fixed windows spare the pings by which gRPC would size them.
+	windowBytes = 1 << 20
+	// A real request has a few hundred bytes.
+	maxRequestBytes = 1 << 20
+	maxHeaderBytes  = 64 << 10
+	handshakeTime   = 10 * time.Second
+)
+
+// NewServer returns a server for service, tuned for many small calls. The options
+// win over its own. Stop it even if it never served, to end its workers.
+func NewServer(service rlsv3.RateLimitServiceServer, opts ...grpc.ServerOption) *grpc.Server {
+	server := grpc.NewServer(append([]grpc.ServerOption{
+		grpc.NumStreamWorkers(streamWorkers),
+		grpc.StaticStreamWindowSize(windowBytes),
+		grpc.StaticConnWindowSize(windowBytes),
+		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ConnectionTimeout(handshakeTime),
+		// By default gRPC hangs up on a gateway that checks its connection more often than every 5 minutes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Millisecond, PermitWithoutStream: true}),
+	}, opts...)...)
+	rlsv3.RegisterRateLimitServiceServer(server, service)
+	return server
+}
