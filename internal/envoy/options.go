@@ -1,0 +1,37 @@
+// Package envoy answers Envoy's rate limit calls from the configuration that
+// envoyproxy/ratelimit reads. Only the matcher is its own; package weir counts.
+package envoy
+
+import (
+	"time"
+
+	"github.com/weir/weir"
+)
+
+const (
+	// DefaultTimeout is the wait for a shared store where its failure fails the call.
+	// It is long, since Envoy's own timeout ends the call first.
+	DefaultTimeout = 10 * time.Second
+	// DefaultFailoverTimeout is the wait where a descriptor sets on_store_error.
+	// It leaves time to answer within Envoy's 20 ms.
+	DefaultFailoverTimeout = 10 * time.Millisecond
+	// DefaultNearLimitRatio is the share of a limit above which a hit is near it.
+	DefaultNearLimitRatio = 0.8
+)
+
+// Options are the settings that change decisions or their counters. The zero value is the defaults.
+type Options struct {
+	Store           weir.Store    // if nil, a new memory store
+	Timeout         time.Duration // if 0, DefaultTimeout
+	FailoverTimeout time.Duration // if 0, DefaultFailoverTimeout
+
+	ShadowMode      bool     // SHADOW_MODE: the overall code is always OK
+	QuotaMode       bool     // QUOTA_MODE: every descriptor has quota_mode
+	StopIncrement   bool     // STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT: a refusal charges only what is over
+	DynamicMetadata bool     // RESPONSE_DYNAMIC_METADATA
+	NearLimitRatio  float32  // NEAR_LIMIT_RATIO; if 0, DefaultNearLimitRatio
+	Headers         *Headers // set if LIMIT_RESPONSE_HEADERS_ENABLED
+}
+
+// Headers names the response headers. An empty name is RateLimit-Limit, -Remaining or -Reset.
+type Headers struct{ Limit, Remaining, Reset string }
