@@ -37,6 +37,11 @@ type Resolver struct {
 	// For ip, value is the whole address. The result is asked for each attribute that is needed;
 	// nil, for an unknown key or an invalid token, has none. An error ends the decision.
 	Resolve func(ctx context.Context, value string) (Source, error)
+	// ResolveWithIP, in place of Resolve, is also told the request's ip as a key
+	// has it, so IPv6 by its /64. That is empty if the request has none.
+	ResolveWithIP func(ctx context.Context, value, ip string) (Source, error)
+	// About says for people where the answers come from, such as "the file clients.yaml". It holds no secret.
+	About string
 }
 
 // A Normalizer returns the one spelling of a value. An error makes the request a
@@ -47,7 +52,7 @@ type Normalizer func(value string) (string, error)
 // the attribute degraded, whose values are the names in [Verdict.Degraded].
 type Upstream struct {
 	Match Match
-	URL   string // http or https
+	URL   string // as [ParseUpstreamURL] reads it
 }
 
 // A Rule gives each key among the requests that it matches a budget.

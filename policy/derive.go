@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,8 +8,9 @@ import (
 
 // A resolver is a compiled Resolver.
 type resolver struct {
-	from    *Attribute
-	resolve func(context.Context, string) (Source, error)
+	*Resolver
+	from *Attribute
+	ip   *Attribute // set for ResolveWithIP
 }
 
 // A resolution is a resolver's answer for one request.
@@ -62,12 +62,23 @@ func (q *request) resolve(r *resolver) Source {
 	if r.from.Kind == KindIP && q.addr.Is6() {
 		value = q.keep(q.addr.AppendTo(q.scratch[:0]))
 	}
-	src, err := r.resolve(q.ctx, value)
+	src, err := r.call(q, value)
 	if err != nil {
 		src, q.err = nil, err
 	}
 	q.resolved = append(q.resolved, resolution{r, src, err})
 	return src
+}
+
+func (r *resolver) call(q *request, value string) (Source, error) {
+	if r.ip == nil {
+		return r.Resolve(q.ctx, value)
+	}
+	ip := q.values(r.ip)[0]
+	if q.err != nil {
+		return nil, q.err
+	}
+	return r.ResolveWithIP(q.ctx, value, ip)
 }
 
 // definitions checks every own attribute and resolver, whether a rule uses it or not.
@@ -166,14 +177,17 @@ func (c *compiler) resolver(k Kind) (*resolver, error) {
 	switch known := c.resolvers[k]; {
 	case written == nil:
 		return nil, nil
-	case written.Resolve == nil:
-		return nil, configErrorf(field, "the Resolver has no Resolve function")
+	case (written.Resolve == nil) == (written.ResolveWithIP == nil):
+		return nil, configErrorf(field, "the Resolver needs either Resolve or ResolveWithIP")
 	case known != nil && known.from == nil:
 		return nil, configErrorf(field, "%s depends on itself", written.From)
 	case known != nil:
 		return known, nil
 	}
-	r := &resolver{resolve: written.Resolve}
+	r := &resolver{Resolver: written}
+	if written.ResolveWithIP != nil {
+		r.ip = c.intern(&Attribute{Name: "ip", Kind: KindIP})
+	}
 	c.resolvers[k] = r
 	var err error
 	r.from, err = c.input(field, written.From)

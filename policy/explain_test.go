@@ -52,7 +52,9 @@ func TestWarnings(t *testing.T) {
 		{rule{Match: match{"user": {"absent"}}, Key: byUser, OnMissing: policy.MissingSkip}, "[rules[0].match.user]"},
 		{rule{Match: match{"country": {"AQ"}}}, "[rules[0].match.country]"},
 		{rule{LimitFrom: "query.limit"}, "[rules[0].limit_from]"},
-		{rule{Action: policy.ActionShadow, MaxDelay: 1}, "[rules[0].action]"},
+		{rule{Action: policy.ActionShadow, MaxDelay: 1}, "[]"},
+		{rule{Action: policy.ActionDegrade, MaxDelay: 1}, "[rules[0].action]"},
+		{rule{Key: []string{"ip", "jwt.sub"}, LimitFrom: "client.quota"}, "[rules[0].key[1] rules[0].limit_from]"},
 	} {
 		c.rule.Name, c.rule.Limit = "r", limit("10/s")
 		var fields []string

@@ -290,17 +290,35 @@ func eachSlowLimit(t *testing.T, test func(t *testing.T, f fleet, admitting func
 func TestShadowRuleAheadOfAnEnforcedOne(t *testing.T) {
 	eachSlowLimit(t, func(t *testing.T, f fleet, admitting func(int) weir.Limit) {
 		p := f.rules(rule{Name: "trial", Limit: admitting(2), Action: policy.ActionShadow}, rule{Name: "real", Limit: admitting(5)})
-		fits := 2
-		if admitting(2).Algorithm() == weir.AlgoLeakyBucket {
-			fits = 1 // a shadow rule queues nothing
-		}
 		for i := range 10 {
 			v := decide(t, p, attrs{})
-			if v.Allowed != (i < 5) || (len(v.Shadowed) == 1) != (i >= fits && i < 5) || v.Limits[0].Shown || v.RefusedBy == "trial" {
+			if v.Allowed != (i < 5) || (len(v.Shadowed) == 1) != (i >= 2 && i < 5) || v.Limits[0].Shown || v.RefusedBy == "trial" {
 				t.Errorf("request %d: %s", i+1, v.AppendJSON(nil))
 			}
 		}
 	})
+}
+
+func TestShadowRuleMayQueueButDegradeRuleMayNot(t *testing.T) {
+	for _, c := range []struct {
+		rule    rule
+		request policy.Request
+	}{
+		{rule: rule{Limit: limit("1/min queue 2")}},
+		{rule: rule{Limit: limit("1/min"), MaxDelay: 2 * time.Minute}},
+		{rule{Limit: limit("1/min")}, policy.Request{MaxWait: 2 * time.Minute}},
+	} {
+		for action, fits := range map[policy.Action]int{policy.ActionShadow: 3, policy.ActionDegrade: 1} {
+			c.rule.Name, c.rule.Action = "r", action
+			p := newPolicy(t, c.rule)
+			for i := range 5 {
+				v := ask(t, p, attrs{}, c.request)
+				if over := len(v.Shadowed)+len(v.Degraded) > 0; !v.Allowed || v.Delay != 0 || over != (i >= fits) {
+					t.Errorf("%s %v, request %d: %s", action, c.rule.Limit, i+1, v.AppendJSON(nil))
+				}
+			}
+		}
+	}
 }
 
 func TestChangedLimitKeepsWhatWasUsed(t *testing.T) {

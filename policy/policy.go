@@ -41,6 +41,7 @@ type Policy struct {
 	trusted        AddrSet
 	clientIPHeader string
 	upstreams      []upstream
+	identity       Identity
 }
 
 // A Provider gives the policy that is in force. A front door calls Current once a request.
@@ -82,6 +83,16 @@ func (p *Policy) Rules() []Rule {
 	}
 	return rules
 }
+
+// Identity is the part of a [Config] that says who is calling.
+type Identity struct {
+	TrustedProxies       []string
+	Attributes           map[string][]string
+	JWT, Client, Country *Resolver
+}
+
+// Identity returns it as written. It is read-only.
+func (p *Policy) Identity() Identity { return p.identity }
 
 // Attributes returns all that the policy may ask a [Source] for. They are read-only.
 func (p *Policy) Attributes() []*Attribute { return slices.Clone(p.attributes) }

@@ -86,6 +86,8 @@ func (c *costCase) cost(q *request) int64 {
 // maxWait joins the rule's longest delay with the caller's.
 func (r *rule) maxWait(callers time.Duration) time.Duration {
 	switch {
+	case r.advisory && !r.shadow:
+		return weir.NoWait // nothing would hold the request, so one that needs a wait is degraded
 	case callers == 0:
 		return r.MaxDelay
 	case r.MaxDelay == 0:

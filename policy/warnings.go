@@ -27,6 +27,7 @@ func (p *Policy) Warnings() []Warning {
 		}
 		r.warnOfCosts(warn)
 		p.warnOfMatch(r, warn)
+		r.warnOfSources(warn)
 		const chosen = "takes its %s from a part of the request, which a client can choose unless a proxy in front sets it"
 		if r.LimitFrom != "" && r.limitFrom.spelledByClient() {
 			warn("limit_from", chosen, "limit")
@@ -37,8 +38,8 @@ func (p *Policy) Warnings() []Warning {
 		if len(r.Reserve) > 0 && p.priority.spelledByClient() {
 			warn("reserve", chosen, "priority")
 		}
-		if r.advisory && (r.MaxDelay > 0 || r.Limit.Algorithm() == weir.AlgoLeakyBucket) {
-			warn("action", "never holds a request under %s, so one that would have waited counts as over", r.Action)
+		if r.Action == ActionDegrade && (r.MaxDelay > 0 || r.Limit.Algorithm() == weir.AlgoLeakyBucket) {
+			warn("action", "never holds a request under degrade, so one that would have waited is degraded")
 		}
 	}
 	for i := 1; i < len(p.upstreams); i++ {
@@ -65,11 +66,32 @@ func (r *rule) warnOfCosts(warn warnFunc) {
 	}
 }
 
+// sections names the part of a policy that supplies each kind of attribute.
+var sections = map[Kind]string{KindJWT: "jwt", KindClient: "clients", KindCountry: "geoip"}
+
+// warnOfSources finds a key or a limit that is read from an identity which nothing looks up.
+func (r *rule) warnOfSources(warn warnFunc) {
+	var check func(field string, a *Attribute)
+	check = func(field string, a *Attribute) {
+		if sections[a.Kind] != "" && a.resolver == nil {
+			warn(field, "never finds %s unless the application supplies it: the policy has no %s", a.Name, sections[a.Kind])
+		}
+		for _, other := range a.firstOf {
+			check(field, other)
+		}
+	}
+	for i, part := range r.key {
+		check(fmt.Sprintf("key[%d]", i), part.Attribute)
+	}
+	if r.LimitFrom != "" {
+		check("limit_from", r.limitFrom.Attribute)
+	}
+}
+
 func (p *Policy) warnOfMatch(r *rule, warn warnFunc) {
 	if len(r.unless) > 0 && r.unless.covers(r.match) {
 		warn("unless", "can never match: unless exempts all that match selects")
 	}
-	sections := map[Kind]string{KindJWT: "jwt", KindClient: "clients", KindCountry: "geoip"}
 	for i := range r.match {
 		c := &r.match[i]
 		onlyAbsent := !c.present && len(c.exact)+len(c.patterns)+len(c.ranges.prefixes) == 0

@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"context"
+	"fmt"
 	"net/url"
 	"os"
 	"strings"
@@ -19,13 +20,10 @@ var defaultUnknownKeys = weir.MustLimit("100/s burst 500")
 
 func (d *decoder) clients(v value) *policy.Resolver {
 	var (
-		by        string
-		file      value
-		forURL    value // a field that only a url has use for
-		cfg       = clients.ServiceConfig{TTL: time.Minute, Timeout: time.Second, UnknownKeys: defaultUnknownKeys}
-		directory interface {
-			Find(ctx context.Context, key string) record.Record
-		}
+		by     string
+		file   value
+		forURL value // a field that only a url has use for
+		cfg    = clients.ServiceConfig{TTL: time.Minute, Timeout: time.Second, UnknownKeys: defaultUnknownKeys}
 	)
 	d.object(v, fields{
 		"by":           func(v value) { by = d.text(v) },
@@ -45,18 +43,35 @@ func (d *decoder) clients(v value) *policy.Resolver {
 	case file.node != nil && forURL.node != nil:
 		d.failf(forURL, "it goes with url, not with file")
 	case file.node != nil:
-		directory = d.clientsFile(file)
+		table := d.clientsFile(file)
+		return &policy.Resolver{From: by, About: "the file " + d.text(file), Resolve: func(ctx context.Context, key string) (policy.Source, error) {
+			return clientSource(table.Find(ctx, key)), nil
+		}}
+	case cfg.UnknownKeys.Algorithm() == weir.AlgoConcurrent:
+		d.failf(v, "unknown_keys takes a limit over time, such as 100/s")
 	default:
-		var err error
-		directory, err = reuse(d.loading, cfg, func() (*clients.Service, error) { return clients.NewService(cfg, d.log) })
+		service, err := reuse(d.loading, cfg, func() (*clients.Service, error) { return clients.NewService(cfg, d.log) })
 		d.check(v, err)
+		about := fmt.Sprintf("the service at %s, whose answers are kept for %v; unknown keys are limited to %v, and to a tenth of that for one address",
+			withoutSecrets(cfg.URL), cfg.TTL, cfg.UnknownKeys)
+		return &policy.Resolver{From: by, About: about, ResolveWithIP: func(ctx context.Context, key, ip string) (policy.Source, error) {
+			return clientSource(service.Find(ctx, key, ip)), nil
+		}}
 	}
-	return &policy.Resolver{From: by, Resolve: func(ctx context.Context, key string) (policy.Source, error) {
-		if found := directory.Find(ctx, key); found != "" {
-			return client(found), nil
-		}
-		return nil, nil
-	}}
+	return nil
+}
+
+func clientSource(found record.Record) policy.Source {
+	if found == "" {
+		return nil
+	}
+	return client(found)
+}
+
+// withoutSecrets drops the user, password and query of a URL that [decoder.url] has passed.
+func withoutSecrets(text string) string {
+	u, _ := url.Parse(text)
+	return u.Scheme + "://" + u.Host + u.EscapedPath()
 }
 
 func (d *decoder) clientsFile(v value) *clients.Table {

@@ -37,7 +37,7 @@ func (d *decoder) geoip(v value) *policy.Resolver {
 		return nil, fmt.Errorf("%s, a %.64q database, has no country.iso_code; use a Country or City one", path, db.Metadata.DatabaseType)
 	})
 	d.check(v, err)
-	return &policy.Resolver{From: "ip", Resolve: func(_ context.Context, ip string) (policy.Source, error) {
+	return &policy.Resolver{From: "ip", About: "the database " + d.text(v), Resolve: func(_ context.Context, ip string) (policy.Source, error) {
 		if addr, err := netip.ParseAddr(ip); err == nil {
 			return countryOf(db.Lookup(addr.Unmap())), nil
 		}

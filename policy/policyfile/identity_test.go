@@ -3,6 +3,7 @@ package policyfile_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -110,6 +111,41 @@ func TestReloadKeepsACacheUntilItsSettingsChange(t *testing.T) {
 		if got := decide(t, w, policy.Map{"bearer": "k"}).Limits[0].Remaining; got != int64(99-i) || asked.Load() != step.asked {
 			t.Errorf("step %d: %d remain after %d look-ups", i, got, asked.Load())
 		}
+	}
+}
+
+func TestOneAddressCannotUseUpTheLookupsOfUnknownKeys(t *testing.T) {
+	var asked atomic.Int64
+	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		asked.Add(1)
+		if !strings.Contains(string(must(io.ReadAll(r.Body))), "real") {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		fmt.Fprint(w, `{"id": "acme", "plan": "pro"}`)
+	}))
+	defer service.Close()
+	text := fmt.Sprintf("clients: {by: bearer, url: %q, timeout: 30s, unknown_keys: 30/day sliding-log}", service.URL) + planRules
+	p := must(policyfile.Load(save(t, text)))
+	for _, step := range []struct {
+		key, ip string // each # is the request's number
+		asked   int64
+	}{
+		{"a#", "192.0.2.1", 3},
+		{"b#", "2001:db8::#", 3},
+		{"real#", "2001:db8:0:1::1", 40},
+		{"c#", "198.51.100.#", 24},
+	} {
+		asked.Store(0)
+		for i := range 40 {
+			numbered := strings.NewReplacer("#", fmt.Sprint(i)).Replace
+			decide(t, p, policy.Map{"bearer": numbered(step.key), "ip": numbered(step.ip)})
+		}
+		if asked.Load() != step.asked {
+			t.Errorf("%s from %s: %d look-ups, want %d", step.key, step.ip, asked.Load(), step.asked)
+		}
+	}
+	if _, err := policyfile.Load(save(t, strings.Replace(text, "30/day sliding-log", "5 concurrent", 1))); err == nil {
+		t.Error("unknown_keys took a concurrent limit, whose slots a miss never frees")
 	}
 }
 

@@ -1,6 +1,7 @@
 package policyfile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -52,12 +53,24 @@ func (d *decoder) jwt(v value) *policy.Resolver {
 	}
 	verifier, err := reuse(d.loading, jwtSettings(fmt.Sprintf("%#v", cfg)), func() (*token.Verifier, error) { return token.New(cfg, d.log) })
 	d.check(keys[0], err)
-	return &policy.Resolver{From: from, Resolve: func(ctx context.Context, text string) (policy.Source, error) {
+	return &policy.Resolver{From: from, About: aboutJWT(cfg, d.text(keys[0])), Resolve: func(ctx context.Context, text string) (policy.Source, error) {
 		if found := verifier.Verify(ctx, text); found != "" {
 			return claims(found), nil
 		}
 		return nil, nil
 	}}
+}
+
+// aboutJWT says which tokens are good. keys is the URL, file or variable that has the keys.
+func aboutJWT(cfg token.Config, keys string) string {
+	about := "the secret in " + keys
+	if cfg.JWKS != "" {
+		about = "the keys at " + withoutSecrets(keys)
+	} else if cfg.PublicKeys != "" {
+		about = "the keys in " + keys
+	}
+	audience := strings.Join(cfg.Audience, " or ")
+	return fmt.Sprintf("%s, for tokens from %s to %s", about, cmp.Or(cfg.Issuer, "any issuer"), cmp.Or(audience, "any audience"))
 }
 
 // claims is the source of jwt.*.

@@ -11,8 +11,8 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// Policy returns a paragraph for each of pol's rules, one for its upstreams and
-// one for its warnings, each after a blank line.
+// Policy returns a paragraph on who is calling, one for each of pol's rules, one for
+// its upstreams and one for its warnings, each after a blank line.
 func Policy(pol *policy.Policy) string {
 	var b strings.Builder
 	paragraph := func(heading string, lines []string) {
@@ -20,6 +20,7 @@ func Policy(pol *policy.Policy) string {
 			fmt.Fprintf(&b, "\n%s\n  %s\n", heading, strings.Join(lines, "\n  "))
 		}
 	}
+	paragraph("Who is calling:", identity(pol))
 	for _, r := range pol.Rules() {
 		paragraph(r.Name+": "+r.Limit.String(), rule(r))
 	}

@@ -3,6 +3,8 @@ package proxy
 import (
 	"net/http"
 	"net/http/httputil"
+	"net/url"
+	"strings"
 
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
@@ -43,12 +45,8 @@ func (p *proxy) reroute() *routes {
 	if !p.Upstream.IsZero() {
 		rs.byURL[""] = p.reverseProxy(pol, p.Upstream)
 	}
-	for _, entry := range pol.Upstreams() {
-		if upstream, err := ParseUpstream(entry.URL); err != nil {
-			p.Log.Error("an upstream of the policy cannot be used", "error", err)
-		} else {
-			rs.byURL[entry.URL] = p.reverseProxy(pol, upstream)
-		}
+	for text, target := range pol.UpstreamURLs() {
+		rs.byURL[text] = p.reverseProxy(pol, upstreamAt(target))
 	}
 	logged := weirhttp.WithLogger(p.Log)
 	rs.usage = weirhttp.UsageHandler(pol, logged)
@@ -57,16 +55,17 @@ func (p *proxy) reroute() *routes {
 	return rs
 }
 
+// upstreamAt takes a URL from [policy.ParseUpstreamURL].
+func upstreamAt(u *url.URL) Upstream {
+	return Upstream{u.Scheme, u.Host, strings.TrimSuffix(u.EscapedPath(), "/")}
+}
+
 // forward sends an admitted request to its upstream.
 func (rs *routes) forward(w http.ResponseWriter, r *http.Request) {
 	verdict, _ := weirhttp.VerdictFrom(r.Context())
 	reverse := rs.byURL[verdict.Upstream]
-	switch {
-	case reverse == nil && verdict.Upstream == "":
+	if reverse == nil {
 		server.WriteProblem(w, http.StatusNotFound, "no upstream matches this request")
-		return
-	case reverse == nil:
-		server.WriteProblem(w, http.StatusBadGateway, "the upstream's URL cannot be used")
 		return
 	}
 	if r.ContentLength != 0 {

@@ -28,6 +28,8 @@ const (
 	retryAfter = time.Second
 	// patience is how long a request waits for a fresh answer when it has a stale one.
 	patience = 100 * time.Millisecond
+	// addressShares is how many addresses it takes to use up UnknownKeys.
+	addressShares = 10
 )
 
 // ServiceConfig says where a [Service] asks, and how often.
@@ -36,7 +38,7 @@ type ServiceConfig struct {
 	Token   string // sent as a bearer token, if set
 	TTL     time.Duration
 	Timeout time.Duration
-	// UnknownKeys limits the look-ups that find no client.
+	// UnknownKeys limits the look-ups that find no client. One address may use a tenth of it.
 	UnknownKeys weir.Limit
 }
 
@@ -71,8 +73,8 @@ func NewService(cfg ServiceConfig, log *slog.Logger) (*Service, error) {
 	return s, err
 }
 
-// Find returns the client that holds key, or the empty record.
-func (s *Service) Find(ctx context.Context, key string) record.Record {
+// Find returns the client that holds key, or the empty record. addr, if not empty, is who presents the key.
+func (s *Service) Find(ctx context.Context, key, addr string) record.Record {
 	if len(key) > maxKey {
 		return ""
 	}
@@ -81,8 +83,8 @@ func (s *Service) Find(ctx context.Context, key string) record.Record {
 	if fresh {
 		return stale
 	}
-	ownKey := strings.Clone(key) // the look-up may outlive the request
-	flight := s.flights.DoChan(string(d[:]), func() (any, error) { return s.refresh(d, ownKey), nil })
+	ownKey, ownAddr := strings.Clone(key), strings.Clone(addr) // the look-up may outlive the request
+	flight := s.flights.DoChan(string(d[:]), func() (any, error) { return s.refresh(d, ownKey, ownAddr), nil })
 	var impatient <-chan time.Time
 	if stale != "" {
 		impatient = time.After(patience)
@@ -104,19 +106,18 @@ func (s *Service) cached(d digest) (client record.Record, fresh bool) {
 	return a.client, time.Now().Before(a.until)
 }
 
-func (s *Service) refresh(d digest, key string) record.Record {
+func (s *Service) refresh(d digest, key, addr string) record.Record {
 	stale, fresh := s.cached(d)
 	if fresh {
 		return stale
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.Timeout)
 	defer cancel()
-	var hold *weir.Hold
+	var charge weir.Batch
 	if stale == "" {
 		// Charged first and given back for a real key, so that parallel guesses gain nothing.
-		var err error
-		if hold, err = s.unknownKeys.Reserve(ctx, "all", 1); err != nil || !hold.Allowed {
-			s.remote.Warn(errors.New("too many unknown keys; new keys are not looked up for now"))
+		if err := s.chargeUnknown(ctx, &charge, addr); err != nil {
+			s.remote.Warn(err)
 			return ""
 		}
 	}
@@ -133,9 +134,26 @@ func (s *Service) refresh(d digest, key string) record.Record {
 		s.known.Invalidate(d)
 	default:
 		s.known.Set(d, answer{client, now.Add(s.TTL)})
-		_ = hold.Cancel(ctx) // a memory store does not fail
+		_ = charge.Cancel(ctx) // a memory store does not fail
 	}
 	return client
+}
+
+// chargeUnknown charges a look-up to the process and to addr, or to neither.
+func (s *Service) chargeUnknown(ctx context.Context, charge *weir.Batch, addr string) error {
+	charge.Add(weir.Check{Limiter: s.unknownKeys, Key: "all", Cost: 1, MaxWait: weir.NoWait})
+	if addr != "" {
+		// The same limit at ten times the cost is a tenth of it, whatever the algorithm.
+		cost := max(1, min(addressShares, s.UnknownKeys.Capacity()))
+		charge.Add(weir.Check{Limiter: s.unknownKeys, Key: addr, Cost: cost, MaxWait: weir.NoWait})
+	}
+	if err := charge.Take(ctx); err != nil || charge.Allowed() {
+		return err
+	}
+	if charge.Result(0).OK {
+		return fmt.Errorf("too many unknown keys from %s; its new keys are not looked up for now", addr)
+	}
+	return errors.New("too many unknown keys; new keys are not looked up for now")
 }
 
 func (s *Service) ask(ctx context.Context, key string) (record.Record, error) {

@@ -54,7 +54,7 @@ func newAccounts(t *testing.T) *accounts {
 }
 
 func (a *accounts) plan(key string) string {
-	return strings.Join(a.Find(a.t.Context(), key).AppendValues(nil, "plan"), "")
+	return strings.Join(a.Find(a.t.Context(), key, "").AppendValues(nil, "plan"), "")
 }
 
 func (a *accounts) want(key, plan string, asked int64) {
@@ -72,7 +72,7 @@ func TestAnswersAndMissesAreCachedAndShared(t *testing.T) {
 			wg.Go(func() { a.want("SECRET", "pro", 1) })
 		}
 		wg.Wait()
-		c := a.Find(t.Context(), "SECRET")
+		c := a.Find(t.Context(), "SECRET", "")
 		if got := fmt.Sprint(c.AppendValues(c.AppendValues(nil, "id"), "quota")); got != "[9007199254740993 5000]" {
 			t.Errorf("id and quota are %s", got)
 		}
