@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,9 @@ type gate struct {
 	degrades bool         // the policy answers for Weir-Degraded
 	quotas   []quota      // by rule
 	loggedAt atomic.Int64 // the Unix second of the last failure logged
+
+	surveyed sync.Once // by AuthHandler, which sets settles
+	settles  []bool    // by rule: it has settle or refund_if
 }
 
 func newGate(pol *policy.Policy, s settings) *gate {
@@ -181,6 +185,11 @@ func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) {
 			status = fault.status
 		}
 		writeProblem(w, status, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
+		return
+	}
+	if errors.Is(err, errHeadOnly) {
+		g.log(r, "weirhttp: a request could not be judged and got 500", err)
+		writeProblem(w, http.StatusInternalServerError, "A rate limit rule cannot work behind this gateway. The limiter's log names it.")
 		return
 	}
 	if r.Context().Err() == nil {

@@ -24,6 +24,7 @@ type settings struct {
 	attributes  func(*http.Request) map[string]string
 	maxBodySize int64
 	hangUpGrace time.Duration
+	headOnly    bool // requests come without their bodies
 }
 
 type limitSettings struct {

@@ -30,6 +30,9 @@ func (s *source) appendBodyField(dst []string, a *policy.Attribute) ([]string, e
 	if s.bodiless || isPreflight(s.request) {
 		return dst, nil
 	}
+	if s.gate.headOnly {
+		return dst, fmt.Errorf("%w, and a rule needs %s", errHeadOnly, a.Name)
+	}
 	if s.body == nil {
 		data, err := readBody(s.request, cmp.Or(s.gate.maxBodySize, defaultMaxBodySize))
 		if err != nil {

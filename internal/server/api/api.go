@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/internal/server/forwardauth"
 	"github.com/weir/weir/policy"
 )
 
@@ -19,6 +20,7 @@ type api struct {
 	storeHealth func() error
 	log         *slog.Logger
 	posts       map[string]http.Handler // by path
+	forwardAuth http.Handler
 }
 
 // New returns the API's handler. If token is not empty, every path but /healthz
@@ -32,6 +34,7 @@ func New(policies policy.Provider, token string, storeHealth func() error, log *
 	guarded := func(h http.Handler) http.Handler { return server.RequireToken(token, sameOrigin.Handler(h)) }
 
 	a := &api{policies: policies, storeHealth: storeHealth, log: server.Throttled(log)}
+	a.forwardAuth = forwardauth.New(policies, token, log)
 	a.posts = map[string]http.Handler{
 		"/v1/check":  guarded(reading(&checkForm, a.check)),
 		"/v1/settle": guarded(reading(&settleForm, a.settle)),
@@ -46,8 +49,10 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		post.ServeHTTP(w, r)
 	case post != nil:
 		wrongMethod(w, "POST")
+	case strings.HasPrefix(r.URL.Path, forwardauth.Path):
+		a.forwardAuth.ServeHTTP(w, r)
 	case r.URL.Path != "/healthz":
-		server.WriteProblem(w, http.StatusNotFound, "the API has POST /v1/check, /v1/settle and /v1/renew, and GET /healthz")
+		server.WriteProblem(w, http.StatusNotFound, "the API has POST /v1/check, /v1/settle and /v1/renew, GET /healthz, and /v1/auth for gateways")
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		wrongMethod(w, "GET, HEAD")
 	case a.storeHealth() != nil:
