@@ -28,6 +28,7 @@ func (p *Policy) Warnings() []Warning {
 		r.warnOfCosts(warn)
 		p.warnOfMatch(r, warn)
 		r.warnOfSources(warn)
+		r.warnOfSlips(warn)
 		const chosen = "takes its %s from a part of the request, which a client can choose unless a proxy in front sets it"
 		if r.LimitFrom != "" && r.limitFrom.spelledByClient() {
 			warn("limit_from", chosen, "limit")
@@ -76,6 +77,10 @@ func (r *rule) warnOfSources(warn warnFunc) {
 		if sections[a.Kind] != "" && a.resolver == nil {
 			warn(field, "never finds %s unless the application supplies it: the policy has no %s", a.Name, sections[a.Kind])
 		}
+		warnOfBareHeader(warn, field, a)
+		if a.resolver != nil {
+			check(field, a.resolver.from)
+		}
 		for _, other := range a.firstOf {
 			check(field, other)
 		}
@@ -86,6 +91,41 @@ func (r *rule) warnOfSources(warn warnFunc) {
 	if r.LimitFrom != "" {
 		check("limit_from", r.limitFrom.Attribute)
 	}
+}
+
+func warnOfBareHeader(warn warnFunc, field string, a *Attribute) {
+	name := strings.ToLower(a.Name)
+	if a.Kind == KindPlain && a.firstOf == nil && (strings.HasPrefix(name, "x-") || name == "authorization" || name == "user-agent") {
+		warn(field, "never finds %s unless the application supplies it; the header is header.%s", a.Name, name)
+	}
+}
+
+// warnOfSlips finds conditions that are valid, but spelled as other tools would have them.
+func (r *rule) warnOfSlips(warn warnFunc) {
+	for _, section := range []struct {
+		name       string
+		conditions matcher
+	}{{"match", r.match}, {"unless", r.unless}, {"refund_if", r.refundIf}} {
+		for i := range section.conditions {
+			c := &section.conditions[i]
+			field := section.name + "." + c.Name
+			warnOfBareHeader(warn, field, c.Attribute)
+			switch {
+			case c.Kind == KindPath && c.hasText("/:"):
+				warn(field, "takes /:name as plain text; for any one segment, write /{name}")
+			case c.Kind == KindCountry && slices.Contains(c.exact, respell(KindCountry, "UK")):
+				warn(field, "names UK, but the United Kingdom's code is GB")
+			case section.name == "refund_if" && c.Name == "status":
+				warn(field, "never finds status unless the application supplies it; the response's is response.status")
+			}
+		}
+	}
+}
+
+// hasText says whether a value of c has text in it.
+func (c *condition) hasText(text string) bool {
+	return slices.ContainsFunc(c.exact, func(v string) bool { return strings.Contains(v, text) }) ||
+		slices.ContainsFunc(slices.Concat(c.patterns...), func(p part) bool { return p.kind == literalPart && strings.Contains(p.text, text) })
 }
 
 func (p *Policy) warnOfMatch(r *rule, warn warnFunc) {
