@@ -2,13 +2,14 @@ package proxy
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/policy"
 )
 
 // An Upstream is the address of a service. The zero Upstream is "not set".
@@ -21,17 +22,11 @@ type Upstream struct {
 // ParseUpstream reads an http://, https:// or h2c:// URL. Its path, if it has
 // one, is put before the path of every request.
 func ParseUpstream(text string) (Upstream, error) {
-	u, err := url.Parse(text)
-	switch {
-	case strings.Contains(text, "@"):
-		// The text is not repeated, as it may hold a password.
-		return Upstream{}, errors.New("an upstream's URL cannot hold a user or password")
-	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "h2c":
-		return Upstream{}, fmt.Errorf("%q is not an http://, https:// or h2c:// URL, such as http://127.0.0.1:3000", text)
-	case u.RawQuery != "" || u.Fragment != "":
-		return Upstream{}, errors.New("an upstream's URL cannot hold a query or fragment")
+	u, err := policy.ParseUpstreamURL(text)
+	if err != nil {
+		return Upstream{}, err
 	}
-	return Upstream{u.Scheme, u.Host, strings.TrimSuffix(u.EscapedPath(), "/")}, nil
+	return upstreamAt(u), nil
 }
 
 // UnmarshalText is ParseUpstream, except that empty text is the zero Upstream.
