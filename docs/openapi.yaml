@@ -91,6 +91,33 @@ paths:
         "410": {$ref: "#/components/responses/BadTicket"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "503": {$ref: "#/components/responses/Unavailable"}
+  /v1/auth:
+    get:
+      operationId: forwardAuth
+      summary: Judge and charge a request that a gateway is about to serve
+      description: >-
+        Takes any method, and the client's own headers. gateways.md describes this call, and
+        its forms for nginx (/v1/auth/nginx) and Envoy (/v1/auth/envoy).
+      security:
+        - gatewayToken: []
+        - {}
+      parameters:
+        - {name: X-Forwarded-Method, in: header, required: true, schema: {type: string}}
+        - {name: X-Forwarded-Host, in: header, schema: {type: string}}
+        - {name: X-Forwarded-Uri, in: header, required: true, schema: {type: string}}
+        - name: X-Forwarded-For
+          in: header
+          required: true
+          description: Its last entry is the gateway's peer.
+          schema: {type: string}
+      responses:
+        "200": {description: "The request is admitted, after any delay. The rate limit headers and Weir-Degraded are set."}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {description: The request is blocked.}
+        "429": {description: "The request is refused, with Retry-After if a wait will help."}
+        "500": {description: "A required header is missing, or a rule needs the request's body or its end."}
+        "503": {$ref: "#/components/responses/Unavailable"}
   /healthz:
     get:
       operationId: health
@@ -108,6 +135,11 @@ components:
       type: http
       scheme: bearer
       description: The value of --api-token, if the server has one.
+    gatewayToken:
+      type: apiKey
+      in: header
+      name: Weir-Token
+      description: The same value, for a call whose Authorization is a client's.
   responses:
     BadRequest:
       description: The body is malformed, or the policy cannot judge it.

@@ -75,6 +75,9 @@ func (c *contract) call(path, body string, wellFormed bool, status int, edits ..
 	r := httptest.NewRequest(method, path, strings.NewReader(body))
 	r.Header.Set("Content-Type", "application/json")
 	r.Header.Set("Authorization", "Bearer sesame")
+	for name, value := range map[string]string{"Weir-Token": "sesame", "X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/", "X-Forwarded-For": "192.0.2.1"} {
+		r.Header.Set(name, value)
+	}
 	input := &openapi3filter.RequestValidationInput{
 		Request: r,
 		Route:   &routers.Route{Spec: c.doc, Path: path, PathItem: item, Method: method, Operation: item.GetOperation(method)},
@@ -101,6 +104,23 @@ func (c *contract) call(path, body string, wellFormed bool, status int, edits ..
 	}
 	c.seen[fmt.Sprint(path, " ", w.Code)] = true
 	return strings.Trim(string(fields["ticket"]), `"`)
+}
+
+// callAsGateway has /v1/auth give each of its answers, on a policy that it can serve.
+func (c contract) callAsGateway() {
+	pol, err := policy.New(policy.Config{Rules: []policy.Rule{
+		{Name: "hourly", Limit: weir.MustLimit("1/hour")},
+		{Name: "closed", Match: policy.Match{"path": {"/closed"}}, Limit: weir.MustLimit("blocked")},
+	}})
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	c.handler = New(pol, "sesame", nil, slog.New(slog.DiscardHandler))
+	c.call("/v1/auth", "", true, 200)
+	for uri, status := range map[string]int{"/": 429, "/closed": 403, "/%": 400, "": 500} {
+		c.call("/v1/auth", "", true, status, func(r *http.Request) { r.Header.Set("X-Forwarded-Uri", uri) })
+	}
+	c.call("/v1/auth", "", true, 401, func(r *http.Request) { r.Header.Del("Weir-Token") })
 }
 
 func TestOpenAPIDescribesRealExchanges(t *testing.T) { synctest.Test(t, testExchanges) }
@@ -139,6 +159,7 @@ func testExchanges(t *testing.T) {
 		c.call(path, body, true, 408, func(r *http.Request) { r.Body = io.NopCloser(iotest.ErrReader(os.ErrDeadlineExceeded)) })
 		c.call(path, body+strings.Repeat(" ", maxBodyBytes), true, 413)
 	}
+	c.callAsGateway()
 	c.call("/healthz", "", true, 200)
 	c.health = weir.ErrStoreUnavailable
 	c.call("/healthz", "", true, 200)
