@@ -10,8 +10,8 @@ import (
 
 const (
 	// DefaultTimeout is the wait for a shared store where its failure fails the call.
-	// It is long, since Envoy's own timeout ends the call first.
-	DefaultTimeout = 10 * time.Second
+	// Envoy's own timeout usually comes first.
+	DefaultTimeout = time.Second
 	// DefaultFailoverTimeout is the wait where a descriptor sets on_store_error.
 	// It leaves time to answer within Envoy's 20 ms.
 	DefaultFailoverTimeout = 10 * time.Millisecond

@@ -1,0 +1,82 @@
+package envoy
+
+import (
+	"cmp"
+	"fmt"
+
+	rlsconf "github.com/envoyproxy/go-control-plane/ratelimit/config/ratelimit/v3"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/weir/weir/internal/server/rls"
+)
+
+// Fields of a descriptor that are newer than the released Go types.
+const (
+	quotaModeField protowire.Number = 7
+	metadataField  protowire.Number = 8
+)
+
+// FromResources is ParseFiles for the resources of an xDS response.
+func FromResources(resources []*rlsconf.RateLimitConfig, merge bool) (*Config, error) {
+	c := newConfig()
+	for _, resource := range resources {
+		descriptors, err := fromProtos(resource.GetDescriptors(), 0)
+		if err == nil {
+			err = c.add(document{resource.GetDomain(), descriptors}, merge)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("resource %.80q: %w", cmp.Or(resource.GetName(), resource.GetDomain()), err)
+		}
+	}
+	return c, nil
+}
+
+func fromProtos(protos []*rlsconf.RateLimitDescriptor, depth int) (list []descriptor, err error) {
+	if depth > maxDepth {
+		return nil, fmt.Errorf("descriptors are nested more than %d deep", maxDepth)
+	}
+	list = make([]descriptor, len(protos))
+	for i, p := range protos {
+		d := &list[i]
+		d.key, d.value, d.shadow, d.detailedMetric = p.GetKey(), p.GetValue(), p.GetShadowMode(), p.GetDetailedMetric()
+		if l := p.GetRateLimit(); l != nil {
+			// The units have the numbers of the response's, which also names week, month and year.
+			d.rateLimit = &rateLimit{naming{name: l.Name}, rls.Unit(l.Unit).String(), l.RequestsPerUnit, l.Unlimited}
+			for _, other := range l.Replaces {
+				d.rateLimit.replaces = append(d.rateLimit.replaces, other.GetName())
+			}
+		}
+		if err := d.readNewerFields(p.ProtoReflect().GetUnknown()); err != nil {
+			return nil, fmt.Errorf("descriptor %.80q: %w", d.key, err)
+		}
+		if d.descriptors, err = fromProtos(p.GetDescriptors(), depth+1); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+func (d *descriptor) readNewerFields(wire []byte) error {
+	for len(wire) > 0 {
+		number, kind, size := protowire.ConsumeField(wire)
+		if size < 0 {
+			return protowire.ParseError(size)
+		}
+		_, _, tagSize := protowire.ConsumeTag(wire)
+		switch value := wire[tagSize:size]; {
+		case number == quotaModeField && kind == protowire.VarintType:
+			v, _ := protowire.ConsumeVarint(value)
+			d.quota = v != 0
+		case number == metadataField && kind == protowire.BytesType:
+			v, _ := protowire.ConsumeBytes(value)
+			d.metadata = &structpb.Struct{}
+			if err := proto.Unmarshal(v, d.metadata); err != nil {
+				return fmt.Errorf("metadata: %w", err)
+			}
+		}
+		wire = wire[size:]
+	}
+	return nil
+}

@@ -1,0 +1,338 @@
+package envoy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/weir/weir"
+)
+
+// MaxFileSize is the most bytes in one configuration file.
+const MaxFileSize = 16 << 20
+
+// These bound a file once its aliases are written out.
+const (
+	maxDepth  = 128
+	maxValues = 1 << 21
+	maxText   = 2 * MaxFileSize
+)
+
+// A File is a configuration file. Errors quote its Name.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// ParseFiles reads a set of files, all or none. With merge (MERGE_DOMAIN_CONFIG) several may have one domain.
+func ParseFiles(files []File, merge bool) (*Config, error) {
+	c := newConfig()
+	for _, f := range files {
+		if err := c.addFile(f.Data, merge); err != nil {
+			return nil, fmt.Errorf("%s: %w", f.Name, err)
+		}
+	}
+	return c, nil
+}
+
+func (c *Config) addFile(data []byte, merge bool) error {
+	if len(data) > MaxFileSize {
+		return fmt.Errorf("the file is over %d MiB", MaxFileSize>>20)
+	}
+	var r reader
+	for dec, empty := yaml.NewDecoder(bytes.NewReader(data)), true; ; {
+		var n yaml.Node
+		switch err := dec.Decode(&n); {
+		case errors.Is(err, io.EOF) && empty:
+			return errors.New("the file is empty; it needs a domain")
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case len(n.Content) == 0 || isNull(n.Content[0]):
+			continue
+		}
+		if r.measure(&n, 0); r.err != nil {
+			return r.err
+		}
+		doc := r.document(n.Content[0])
+		if r.err != nil {
+			return r.err
+		}
+		if err := c.add(doc, merge); err != nil {
+			return err
+		}
+		empty = false
+	}
+}
+
+// A reader walks YAML nodes and keeps the first error. The library's own decoding
+// would refuse what deployed files have: repeated fields, and fields at the wrong level.
+type reader struct {
+	err          error
+	values, text int
+}
+
+func (r *reader) fail(n *yaml.Node, format string, args ...any) {
+	if r.err == nil {
+		r.err = atLine(n.Line, format, args...)
+	}
+}
+
+// measure fails unless n is safe to walk through its aliases.
+func (r *reader) measure(n *yaml.Node, depth int) {
+	r.values, r.text = r.values+1, r.text+len(n.Value)
+	switch {
+	case r.err != nil:
+	case depth > maxDepth:
+		r.fail(n, "values are nested more than %d deep, or an alias contains itself", maxDepth)
+	case r.values > maxValues || r.text > maxText:
+		r.fail(n, "with its aliases written out, the file is over %d values or %d MiB", maxValues, maxText>>20)
+	case n.Alias != nil:
+		r.measure(n.Alias, depth+1)
+	default:
+		for _, child := range n.Content {
+			r.measure(child, depth+1)
+		}
+	}
+}
+
+func (r *reader) document(n *yaml.Node) (doc document) {
+	r.fields(n, "the file", func(name string, v *yaml.Node) {
+		switch name {
+		case "domain":
+			doc.domain = r.string(name, v)
+		case "descriptors":
+			doc.descriptors = r.descriptors(v)
+		default:
+			r.ignore(name, v)
+		}
+	})
+	return doc
+}
+
+func (r *reader) descriptors(n *yaml.Node) (list []descriptor) {
+	r.maps("descriptors", n, func(item *yaml.Node) {
+		d := descriptor{line: item.Line}
+		r.fields(item, "a descriptor", func(name string, v *yaml.Node) { r.descriptorField(&d, name, v) })
+		list = append(list, d)
+	})
+	return list
+}
+
+func (r *reader) descriptorField(d *descriptor, name string, v *yaml.Node) {
+	switch name {
+	case "key":
+		d.key = r.string(name, v)
+	case "value":
+		d.value = r.string(name, v)
+	case "descriptors":
+		d.descriptors = r.descriptors(v)
+	case "rate_limit":
+		d.rateLimit = r.rateLimit(d.rateLimit, v)
+	case "shadow_mode":
+		d.shadow = r.bool(name, v)
+	case "quota_mode":
+		d.quota = r.bool(name, v)
+	case "detailed_metric":
+		d.detailedMetric = r.bool(name, v)
+	case "value_to_metric":
+		d.valueToMetric = r.bool(name, v)
+	case "share_threshold":
+		d.shareThreshold = r.bool(name, v)
+	case "metadata":
+		if d.metadata = nil; !isNull(v) {
+			d.metadata = r.object(v)
+		}
+	case "limit":
+		d.limits = r.limits(v)
+	case "sync":
+		d.sync = strings.ToLower(r.string(name, v))
+	case "on_store_error":
+		d.onStoreError = weir.FailureMode(strings.ToLower(r.string(name, v)))
+	case "settle":
+		d.settle = r.bool(name, v)
+	default:
+		r.namingField(&d.naming, name, v)
+	}
+}
+
+// rateLimit lays n's fields over those of an earlier rate_limit of the descriptor, if it has one.
+func (r *reader) rateLimit(l *rateLimit, n *yaml.Node) *rateLimit {
+	if isNull(n) {
+		return nil
+	}
+	if l == nil {
+		l = &rateLimit{}
+	}
+	r.fields(n, "rate_limit", func(name string, v *yaml.Node) {
+		switch name {
+		case "unit":
+			l.unit = r.string(name, v)
+		case "unlimited":
+			l.unlimited = r.bool(name, v)
+		case "requests_per_unit":
+			if l.count = 0; !isNull(v) && (v.ShortTag() != "!!int" || v.Decode(&l.count) != nil) {
+				r.fail(v, "requests_per_unit is %.40q, and must be a whole number from 0 to %d, without quotes", v.Value, uint32(math.MaxUint32))
+			}
+		default:
+			r.namingField(&l.naming, name, v)
+		}
+	})
+	return l
+}
+
+func (r *reader) namingField(to *naming, name string, v *yaml.Node) {
+	switch name {
+	case "name":
+		to.name = r.string(name, v)
+	case "replaces":
+		to.replaces = nil
+		r.maps(name, v, func(item *yaml.Node) {
+			var other naming
+			r.fields(item, "an item of replaces", func(name string, v *yaml.Node) { r.namingField(&other, name, v) })
+			to.replaces = append(to.replaces, other.name)
+		})
+	default:
+		r.ignore(name, v)
+	}
+}
+
+func (r *reader) limits(n *yaml.Node) []weir.Limit {
+	items := []*yaml.Node{n}
+	if n.Kind == yaml.SequenceNode {
+		items = n.Content
+	}
+	limits := make([]weir.Limit, len(items))
+	for i, item := range items {
+		var err error
+		if item = resolve(item); item.Kind != yaml.ScalarNode || isNull(item) {
+			r.fail(item, "limit must be text such as 100/min, or a list of such")
+		} else if limits[i], err = weir.ParseLimit(item.Value); err != nil {
+			r.fail(item, "%w", err)
+		}
+	}
+	return limits
+}
+
+// ignore checks a field that has no meaning where it is. One of envoyproxy/ratelimit's is let pass, as it is there.
+func (r *reader) ignore(name string, v *yaml.Node) {
+	switch name {
+	case "metadata":
+	case "domain", "descriptors", "key", "value", "rate_limit", "shadow_mode", "quota_mode", "detailed_metric",
+		"value_to_metric", "share_threshold", "unit", "requests_per_unit", "unlimited", "name", "replaces":
+		switch v.Kind {
+		case yaml.SequenceNode:
+			r.maps(name, v, func(item *yaml.Node) { r.fields(item, name, r.ignore) })
+		case yaml.MappingNode:
+			r.fields(v, name, r.ignore)
+		default:
+			r.string(name, v)
+		}
+	case "limit", "sync", "on_store_error", "settle":
+		r.fail(v, "%s belongs on a descriptor, beside its key", name)
+	default:
+		r.fail(v, "%.80q is not a field", name)
+	}
+}
+
+// fields calls each for the fields of a map in order, with those that << merges in.
+func (r *reader) fields(n *yaml.Node, what string, each func(name string, v *yaml.Node)) {
+	if n.Kind != yaml.MappingNode {
+		r.fail(n, "%s must be a map of fields", what)
+		return
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		switch k, v := resolve(pair[0]), resolve(pair[1]); {
+		case k.ShortTag() == "!!merge" && v.Kind == yaml.SequenceNode:
+			for _, merged := range slices.Backward(v.Content) {
+				r.fields(resolve(merged), "what << merges", each)
+			}
+		case k.ShortTag() == "!!merge":
+			r.fields(v, "what << merges", each)
+		case k.ShortTag() != "!!str":
+			r.fail(k, "the field name %.40q is not text", k.Value)
+		default:
+			each(k.Value, v)
+		}
+	}
+}
+
+func (r *reader) maps(name string, n *yaml.Node, each func(item *yaml.Node)) {
+	if n.Kind != yaml.SequenceNode && !isNull(n) {
+		r.fail(n, "%s must be a list, each item after a -", name)
+		return
+	}
+	for _, item := range n.Content {
+		if item = resolve(item); item.Kind == yaml.MappingNode {
+			each(item)
+		} else {
+			r.fail(item, "each item of %s must be a map of fields", name)
+		}
+	}
+}
+
+func (r *reader) string(name string, n *yaml.Node) string {
+	switch {
+	case n.Kind != yaml.ScalarNode:
+		r.fail(n, "%s must be text", name)
+	case n.ShortTag() == "!!float":
+		r.fail(n, "%s is the decimal number %.40s; put it in quotes", name, n.Value)
+	case !isNull(n):
+		return n.Value
+	}
+	return ""
+}
+
+func (r *reader) bool(name string, n *yaml.Node) (b bool) {
+	if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 || n.Decode(&b) != nil {
+		r.fail(n, "%s is %.40q, and must be true or false, without quotes", name, n.Value)
+	}
+	return b
+}
+
+func (r *reader) object(n *yaml.Node) *structpb.Struct {
+	s := &structpb.Struct{Fields: map[string]*structpb.Value{}}
+	r.fields(n, "metadata", func(name string, v *yaml.Node) { s.Fields[name] = r.value(v) })
+	return s
+}
+
+func (r *reader) value(n *yaml.Node) *structpb.Value {
+	switch tag := n.ShortTag(); {
+	case n.Kind == yaml.MappingNode:
+		return structpb.NewStructValue(r.object(n))
+	case n.Kind == yaml.SequenceNode:
+		list := &structpb.ListValue{}
+		for _, item := range n.Content {
+			list.Values = append(list.Values, r.value(resolve(item)))
+		}
+		return structpb.NewListValue(list)
+	case isNull(n):
+		return structpb.NewNullValue()
+	case tag == "!!bool":
+		return structpb.NewBoolValue(r.bool("a value in metadata", n))
+	case tag == "!!int" || tag == "!!float":
+		var f float64
+		if n.Decode(&f) != nil || math.IsNaN(f) || math.IsInf(f, 0) {
+			r.fail(n, "metadata cannot hold the number %.40s", n.Value)
+		}
+		return structpb.NewNumberValue(f)
+	}
+	return structpb.NewStringValue(n.Value)
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Alias != nil {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

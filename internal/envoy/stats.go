@@ -1,0 +1,190 @@
+package envoy
+
+import (
+	"iter"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unicode"
+)
+
+const (
+	statPrefix     = "ratelimit.service."
+	ruleStatPrefix = statPrefix + "rate_limit."
+
+	// Requests can name this many sets of counters, each in so many bytes. Past that, hits
+	// count under the configured name or, for an override, under DOMAIN.override.
+	maxRequestNames = 2000
+	maxRequestName  = 256
+)
+
+// hitCounters are the counters under one name.
+type hitCounters struct{ total, within, near, over, shadow, negative atomic.Uint64 }
+
+// add counts hits that found before units of limit in use.
+func (c *hitCounters) add(hits, before, limit int64, nearRatio float32, shadow bool) {
+	after, near := before+hits, int64(math.Floor(float64(float32(limit)*nearRatio)))
+	if n := min(after, limit) - max(before, near); n > 0 {
+		c.near.Add(uint64(n))
+	}
+	if after <= limit {
+		c.within.Add(uint64(hits))
+		return
+	}
+	over := uint64(after - max(before, limit))
+	if c.over.Add(over); shadow {
+		c.shadow.Add(over)
+	}
+}
+
+type stats struct {
+	globalShadow, storeErrors, serviceErrors atomic.Uint64
+
+	mu         sync.RWMutex
+	configured map[string]*hitCounters   // by stat name
+	requested  map[string]*hitCounters   // by stat name
+	byPath     map[string]*hitCounters   // the same, by the path that a request gave
+	notFound   map[string]*atomic.Uint64 // by stat name; "other" for those past the bound
+}
+
+func newStats() *stats {
+	return &stats{requested: map[string]*hitCounters{}, byPath: map[string]*hitCounters{}, notFound: map[string]*atomic.Uint64{}}
+}
+
+var ipv4 = regexp.MustCompile(`\d{1,3}(\.\d{1,3}){3}`)
+
+// statName replaces what would end a name in statsd's format, or add a level to it.
+func statName(path string) string {
+	path = ipv4.ReplaceAllStringFunc(path, func(ip string) string { return strings.ReplaceAll(ip, ".", "_") })
+	return strings.Map(func(r rune) rune {
+		if r == ':' || r == '|' || unicode.IsControl(r) {
+			return '_'
+		}
+		return r
+	}, path)
+}
+
+// configure points each slot at the counters of its path, and forgets those of other configured paths.
+func (s *stats) configure(slots map[**hitCounters]string) {
+	names := make(map[string]string, len(slots))
+	for _, path := range slots {
+		names[path] = statName(path)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	configured := make(map[string]*hitCounters, len(slots))
+	for slot, path := range slots {
+		name := names[path]
+		if configured[name] == nil {
+			configured[name] = s.named(name)
+		}
+		*slot = configured[name]
+	}
+	s.configured = configured
+}
+
+// named returns the counters that have the name, or new ones.
+func (s *stats) named(name string) *hitCounters {
+	if c := s.configured[name]; c != nil {
+		return c
+	}
+	if c := s.requested[name]; c != nil {
+		return c
+	}
+	return &hitCounters{}
+}
+
+// forPath returns the counters of a path that has a request's values in it, or else fallback.
+func (s *stats) forPath(path []byte, fallback *hitCounters) *hitCounters {
+	s.mu.RLock()
+	c, full := s.byPath[string(path)], len(s.byPath) >= maxRequestNames
+	s.mu.RUnlock()
+	switch {
+	case c != nil:
+		return c
+	case full || len(path) > maxRequestName:
+		return fallback
+	}
+	name := statName(string(path))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.byPath) >= maxRequestNames {
+		return fallback
+	}
+	c = s.named(name)
+	s.requested[name], s.byPath[string(path)] = c, c
+	return c
+}
+
+func (s *stats) domainNotFound(domain string, descriptors int) {
+	const maxDomains = 100
+	name := "other"
+	if len(domain) <= maxRequestName {
+		name = statName(domain)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.notFound[name] == nil && len(s.notFound) >= maxDomains {
+		name = "other"
+	}
+	if s.notFound[name] == nil {
+		s.notFound[name] = new(atomic.Uint64)
+	}
+	s.notFound[name].Add(uint64(descriptors))
+}
+
+// appendStatPath appends the path of a descriptor's counters. Without nodes it has all of the request's values.
+func appendStatPath(b []byte, domain string, entries []*entry, nodes []*node, detailed bool) []byte {
+	b = append(b, domain...)
+	for i, e := range entries {
+		b = append(b, '.')
+		if nodes != nil && (nodes[i].shared || !detailed && !nodes[i].valueToMetric) {
+			b = append(b, nodes[i].text...)
+		} else if b = append(b, e.GetKey()...); e.GetValue() != "" {
+			b = append(append(b, '_'), e.GetValue()...)
+		}
+	}
+	return b
+}
+
+// namesValues reports whether a request's values go into the name of the rule's counters.
+func (t *trail) namesValues(r *rule) bool {
+	return r.detailedMetric || slices.ContainsFunc(t.nodes, func(n *node) bool { return n.valueToMetric })
+}
+
+// Counters yields each counter's total so far under its whole statsd name, such as
+// ratelimit.service.rate_limit.shop.user.total_hits. It covers the rules, domain_not_found,
+// global_shadow_mode and call.should_rate_limit.{redis,service}_error; config_load_{success,error}
+// are for whoever loads to count. A rule's counters go when it does, and start at 0 if it returns.
+func (s *Service) Counters() iter.Seq2[string, uint64] {
+	return func(yield func(string, uint64) bool) {
+		st := s.stats
+		st.mu.RLock()
+		hits, notFound := maps.Clone(st.requested), maps.Clone(st.notFound)
+		maps.Copy(hits, st.configured)
+		st.mu.RUnlock()
+
+		more := true
+		emit := func(name string, total uint64) { more = more && yield(name, total) }
+		emit(statPrefix+"global_shadow_mode", st.globalShadow.Load())
+		emit(statPrefix+"call.should_rate_limit.redis_error", st.storeErrors.Load())
+		emit(statPrefix+"call.should_rate_limit.service_error", st.serviceErrors.Load())
+		for name, n := range notFound {
+			emit(ruleStatPrefix+name+".domain_not_found", n.Load())
+		}
+		for name, c := range hits {
+			name = ruleStatPrefix + name
+			emit(name+".total_hits", c.total.Load())
+			emit(name+".within_limit", c.within.Load())
+			emit(name+".near_limit", c.near.Load())
+			emit(name+".over_limit", c.over.Load())
+			emit(name+".over_limit_with_local_cache", 0) // there is no such cache
+			emit(name+".shadow_mode", c.shadow.Load())
+			emit(name+".total_negative_hits", c.negative.Load())
+		}
+	}
+}
