@@ -1,0 +1,102 @@
+package weirgrpc
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+
+	"github.com/weir/weir/policy"
+)
+
+// A source reads a call's attributes during one decision.
+type source struct {
+	*settings
+	ctx    context.Context
+	call   Call
+	policy *policy.Policy
+	own    policy.Map // nil until the application is asked
+}
+
+// AppendValues implements [policy.Source].
+func (s *source) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	if value := s.ownValue(a.Name); value != "" {
+		return append(dst, value), nil
+	}
+	switch {
+	case a.Kind == policy.KindIP:
+		return append(dst, s.clientAddress()), nil
+	case a.Kind == policy.KindMethod:
+		return append(dst, http.MethodPost), nil
+	case a.Kind == policy.KindPath:
+		return append(dst, s.call.Method), nil
+	case a.Kind == policy.KindHost, a.Name == "header.host":
+		return append(dst, s.metadata(":authority")...), nil
+	case a.Kind == policy.KindHeader:
+		return append(dst, s.metadata(strings.TrimPrefix(a.Name, "header."))...), nil
+	case a.Kind == policy.KindBearer:
+		for _, line := range s.metadata("authorization") {
+			if i := strings.IndexAny(line, " \t"); i > 0 && strings.EqualFold(line[:i], "Bearer") {
+				dst = append(dst, strings.TrimSpace(line[i:]))
+			}
+		}
+	case a.Name == attributeKey && s.key != nil:
+		return append(dst, s.key(s.ctx, s.call)), nil
+	case a.Name == attributeCost && s.cost != nil:
+		return append(dst, strconv.FormatInt(s.cost(s.ctx, s.call), 10)), nil
+	}
+	return dst, nil
+}
+
+func (s *source) metadata(name string) []string {
+	return metadata.ValueFromIncomingContext(s.ctx, name)
+}
+
+// ownValue returns what the application says of an attribute.
+func (s *source) ownValue(name string) string {
+	if s.own == nil && s.attributes != nil {
+		s.own = policy.Map{}
+		for spelled, value := range s.attributes(s.ctx, s.call) {
+			s.own[policy.CanonicalName(spelled)] = value
+		}
+	}
+	return s.own[name]
+}
+
+// clientAddress returns the peer or, if that is a trusted proxy, the rightmost hop that
+// is not. A hop that cannot be read ends the walk at the proxy that wrote it.
+func (s *source) clientAddress() string {
+	client := peerAddress(s.ctx)
+	if !s.policy.Trusts(client) {
+		return client.String()
+	}
+	for _, hop := range slices.Backward(strings.Split(strings.Join(s.metadata(s.policy.ClientIPHeader()), ","), ",")) {
+		addr, ok := policy.ParseAddr(strings.TrimSpace(hop))
+		if !ok {
+			break
+		}
+		if client = addr; !s.policy.Trusts(client) {
+			break
+		}
+	}
+	return client.String()
+}
+
+// peerAddress takes a peer with no IP address, on a Unix socket or in this process, for one on loopback.
+func peerAddress(ctx context.Context) netip.Addr {
+	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
+		if tcp, ok := p.Addr.(*net.TCPAddr); ok {
+			return tcp.AddrPort().Addr().Unmap().WithZone("")
+		}
+		if addr, ok := policy.ParseAddr(p.Addr.String()); ok {
+			return addr
+		}
+	}
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}

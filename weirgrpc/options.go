@@ -1,0 +1,86 @@
+package weirgrpc
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+// A Call is what an option's function is told of a call, beside its context.
+type Call struct {
+	Method  string // such as /shop.Orders/Create
+	Request any    // a unary call's message; nil for a stream
+}
+
+// An Option configures [Enforce] or [Limit].
+type Option func(*settings)
+
+// A LimitOption configures [Limit]. Every [Option] is one; the others say what a
+// policy says for itself.
+type LimitOption interface{ applyToLimit(*limitSettings) }
+
+type settings struct {
+	logger     *slog.Logger
+	key        func(context.Context, Call) string
+	cost       func(context.Context, Call) int64
+	attributes func(context.Context, Call) map[string]string
+}
+
+type limitSettings struct {
+	settings
+	config policy.Config
+	rule   policy.Rule
+}
+
+type limitOption func(*limitSettings)
+
+func (o limitOption) applyToLimit(s *limitSettings) { o(s) }
+func (o Option) applyToLimit(s *limitSettings)      { o(&s.settings) }
+
+// The attributes through which WithKey and WithCost reach the rule.
+const (
+	attributeKey  = "key"
+	attributeCost = "cost"
+)
+
+// WithLogger sends warnings, and failures at most once a second, to l in place of [slog.Default].
+func WithLogger(l *slog.Logger) Option {
+	return func(s *settings) { s.logger = l }
+}
+
+// WithAttributes adds the application's own attributes, such as user or a field of the
+// request, to those of the call. A value that is not empty wins over any other of its
+// name. attributes is called at most once a call.
+func WithAttributes(attributes func(context.Context, Call) map[string]string) Option {
+	return func(s *settings) { s.attributes = attributes }
+}
+
+// WithKey counts a call under what key returns. If that is empty, the call is counted
+// under its address, apart from every real key.
+func WithKey(key func(context.Context, Call) string) LimitOption {
+	return limitOption(func(s *limitSettings) { s.key, s.rule.Key = key, []string{attributeKey} })
+}
+
+// WithCost charges a call what cost returns. A negative cost gets INVALID_ARGUMENT.
+func WithCost(cost func(context.Context, Call) int64) LimitOption {
+	return limitOption(func(s *limitSettings) { s.cost, s.rule.Cost = cost, []policy.Cost{{Attribute: attributeCost}} })
+}
+
+// WithMaxDelay has a bucket hold a call up to d rather than refuse it.
+func WithMaxDelay(d time.Duration) LimitOption {
+	return limitOption(func(s *limitSettings) { s.rule.MaxDelay = d })
+}
+
+// WithTrustedProxies takes the word of these peers on the client's address. Each
+// is an address, a CIDR range, "loopback" or "private". By default there are none.
+func WithTrustedProxies(ranges ...string) LimitOption {
+	return limitOption(func(s *limitSettings) { s.config.TrustedProxies = append(s.config.TrustedProxies, ranges...) })
+}
+
+// WithClientIPHeader names the metadata in which trusted proxies list addresses, such
+// as x-real-ip. By default it is x-forwarded-for.
+func WithClientIPHeader(name string) LimitOption {
+	return limitOption(func(s *limitSettings) { s.config.ClientIPHeader = name })
+}

@@ -1,0 +1,119 @@
+// Package weirgrpc limits the calls to a gRPC server.
+//
+// [Limit] and [Enforce] return its interceptors, for a limiter and a policy:
+//
+//	server := grpc.NewServer(weirgrpc.Limit(lim).ServerOptions()...)
+//
+// A refused call gets RESOURCE_EXHAUSTED with a RetryInfo detail and the pushback trailer
+// that gRPC's own retries obey, or PERMISSION_DENIED if it is blocked. One that the rules
+// cannot judge gets INVALID_ARGUMENT, and UNAVAILABLE means that the store failed.
+package weirgrpc
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+)
+
+// A ServerInterceptor judges each call before its handler runs, and holds any concurrency
+// slots until that returns. A stream counts as one call. It is safe for concurrent use.
+type ServerInterceptor struct {
+	settings
+	provider policy.Provider
+	checked  atomic.Pointer[policy.Policy] // the last whose misfits were logged
+	loggedAt atomic.Int64                  // the Unix second of the last failure logged
+}
+
+// Limit charges each call to lim: by default 1, under the client's address.
+// It panics if an option is invalid.
+func Limit(lim *weir.Limiter, opts ...LimitOption) *ServerInterceptor {
+	label := fmt.Sprintf("%.256s", url.PathEscape(lim.Name())) // a limiter's name may be any text
+	s := limitSettings{rule: policy.Rule{Name: label, Limiter: lim, Key: []string{"ip"}}}
+	for _, opt := range opts {
+		opt.applyToLimit(&s)
+	}
+	s.config.Rules = []policy.Rule{s.rule}
+	pol, err := policy.New(s.config)
+	if err != nil {
+		panic(fmt.Errorf("weirgrpc: %w", err))
+	}
+	return &ServerInterceptor{settings: s.settings, provider: pol}
+}
+
+// Enforce judges each call by the policy in force, which also says which proxies to
+// trust. provider is a [*policy.Policy], or something that reloads one.
+//
+// A call's path is its full method, such as /shop.Orders/Create; its method is POST; its
+// host is the authority; and its metadata is header.*. For settle and refund_if,
+// response.status is the HTTP status that its code stands for, and
+// response.trailer.grpc-status is the code's number.
+func Enforce(provider policy.Provider, opts ...Option) *ServerInterceptor {
+	in := &ServerInterceptor{provider: provider}
+	for _, opt := range opts {
+		opt(&in.settings)
+	}
+	return in
+}
+
+// ServerOptions adds both interceptors to the end of a server's chains.
+func (in *ServerInterceptor) ServerOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(in.Unary), grpc.ChainStreamInterceptor(in.Stream)}
+}
+
+// Unary is a [grpc.UnaryServerInterceptor].
+func (in *ServerInterceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
+	err = in.serve(ctx, Call{Method: info.FullMethod, Request: req}, func(ctx context.Context) (err error) {
+		resp, err = handler(ctx, req)
+		return err
+	})
+	return resp, err
+}
+
+// Stream is a [grpc.StreamServerInterceptor].
+func (in *ServerInterceptor) Stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return in.serve(stream.Context(), Call{Method: info.FullMethod}, func(ctx context.Context) error {
+		return handler(srv, admittedStream{stream, ctx})
+	})
+}
+
+type admittedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s admittedStream) Context() context.Context { return s.ctx }
+
+// An admission is what a handler's context knows of its call.
+type admission struct {
+	degraded []string
+	cost     atomic.Uint64 // what SetCost reported, plus 1
+}
+
+type admissionKey struct{}
+
+// SetCost reports a call's true cost, which replaces the estimate when the handler returns:
+// for the rules that have settle or, if none has, for every rate rule. Under several
+// interceptors it goes to the innermost. It reports false, and does nothing, if cost is
+// negative or ctx is not that of a limited call.
+func SetCost(ctx context.Context, cost int64) bool {
+	a, ok := ctx.Value(admissionKey{}).(*admission)
+	if !ok || cost < 0 {
+		return false
+	}
+	a.cost.Store(uint64(cost) + 1)
+	return true
+}
+
+// Degraded names the degrade rules that the call of ctx did not fit.
+func Degraded(ctx context.Context) []string {
+	if a, ok := ctx.Value(admissionKey{}).(*admission); ok {
+		return a.degraded
+	}
+	return nil
+}
