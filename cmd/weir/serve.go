@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/api"
 	"github.com/weir/weir/internal/server/proxy"
@@ -48,7 +50,13 @@ func (c *serveCommand) Run() (err error) {
 			return err
 		}
 	}
-	endpoints, err := c.endpoints(policies, stores, log)
+	var certificate *tls.Config
+	if c.TLSCert != "" {
+		if certificate, err = server.LoadCertificate(c.TLSCert, c.TLSKey); err != nil {
+			return err
+		}
+	}
+	endpoints, err := c.endpoints(policies, stores, certificate, log)
 	if err != nil {
 		return err
 	}
@@ -56,10 +64,19 @@ func (c *serveCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
+	listeners, running := errgroup.WithContext(ctx)
+	if c.GRPC != off {
+		serve, err := c.listenGRPC(running, policies, certificate, log)
+		if err != nil {
+			return err
+		}
+		listeners.Go(serve)
+	}
 	if c.Demo {
 		c.printDemo(srv.URL("proxy"))
 	}
-	return srv.Serve(ctx, c.DrainTimeout)
+	listeners.Go(func() error { return srv.Serve(running, c.DrainTimeout) })
+	return listeners.Wait()
 }
 
 func (c *serveCommand) logger() *slog.Logger {
@@ -78,13 +95,7 @@ func (c *serveCommand) rules() policyFlags {
 	return c.policyFlags
 }
 
-func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, log *slog.Logger) (endpoints []server.Endpoint, err error) {
-	var certificate *tls.Config
-	if c.TLSCert != "" {
-		if certificate, err = server.LoadCertificate(c.TLSCert, c.TLSKey); err != nil {
-			return nil, err
-		}
-	}
+func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, certificate *tls.Config, log *slog.Logger) (endpoints []server.Endpoint, err error) {
 	if c.proxyIsOn(policies.Current()) {
 		config := proxy.Config{
 			Upstream: c.Upstream, UpstreamTimeout: c.UpstreamTimeout, HostHeader: c.HostHeader,

@@ -31,9 +31,12 @@ type serveCommand struct {
 	APIToken string  `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
 	NoAuth   bool    `group:"Decision API" help:"Serve a non-loopback address with no token."`
 
+	GRPC address `group:"Envoy" name:"grpc" default:"off" help:"The address of Envoy's rate limit service on the policy, or off. It takes the API's token."`
+
 	TLSCert    string `group:"TLS" placeholder:"FILE" help:"A PEM certificate chain. The proxy then serves TLS."`
 	TLSKey     string `group:"TLS" placeholder:"FILE" help:"The certificate's PEM key."`
 	APITLS     bool   `group:"TLS" name:"api-tls" help:"Serve the API with that certificate too."`
+	GRPCTLS    bool   `group:"TLS" name:"grpc-tls" help:"Serve --grpc with that certificate too."`
 	UpstreamCA string `group:"TLS" placeholder:"FILE" help:"PEM certificates to trust for the upstream, in place of the system's."`
 
 	ClientTimeout time.Duration `group:"Process" default:"60s" help:"How long a client may stall while it sends or receives."`
@@ -60,6 +63,10 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--demo proxies to a service of its own; leave out --upstream and --listen off")
 	case c.API != off && !server.IsLoopback(string(c.API)) && c.APIToken == "" && !c.NoAuth:
 		return fmt.Errorf("other hosts could spend any budget through --api %s; set WEIR_API_TOKEN (--api-token), or pass --no-auth", c.API)
+	case c.GRPC != off && !server.IsLoopback(string(c.GRPC)) && c.APIToken == "" && !c.NoAuth:
+		return fmt.Errorf("other hosts could spend any budget through --grpc %s; set WEIR_API_TOKEN (--api-token), or pass --no-auth", c.GRPC)
+	case c.GRPCTLS && (c.TLSCert == "" || c.GRPC == off):
+		return errors.New("--grpc-tls needs --grpc, --tls-cert and --tls-key")
 	case c.APIToken != "" && strings.TrimSpace(c.APIToken) == "":
 		return errors.New("--api-token is blank")
 	case (c.TLSCert == "") != (c.TLSKey == ""):
@@ -77,10 +84,10 @@ func (c *serveCommand) Validate() error {
 // validateWithoutProxy is the rest of Validate, once the policy has shown that the proxy is off.
 func (c *serveCommand) validateWithoutProxy() error {
 	switch {
-	case c.API == off:
-		return errors.New("there is nothing to serve; give --upstream and --listen for the proxy, or an address for --api")
-	case c.TLSCert != "" && !c.APITLS:
-		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it")
+	case c.API == off && c.GRPC == off:
+		return errors.New("there is nothing to serve; give --upstream and --listen for the proxy, or an address for --api or --grpc")
+	case c.TLSCert != "" && !c.APITLS && !c.GRPCTLS:
+		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it, or --grpc-tls")
 	}
 	return nil
 }

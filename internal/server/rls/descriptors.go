@@ -1,0 +1,102 @@
+package rls
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+)
+
+// The attributes that a call has beside its entries.
+const (
+	attributeDomain = "domain"
+	attributeCost   = "cost"
+)
+
+// remoteAddress is the key under which Envoy sends the client's address.
+const remoteAddress = "remote_address"
+
+type descriptor = commonv3.RateLimitDescriptor
+
+// A part is the descriptors of a call that have one cost: a descriptor with its own
+// hits_addend, or all of the others. As a source it has the attributes of the whole
+// call, among which its own win.
+type part struct {
+	call        *rlsv3.RateLimitRequest
+	descriptors []*descriptor
+	ownHits     bool
+	hits        int64
+	rules       []string // those it is charged under, if the call has several parts
+}
+
+// partsOf splits a call, and leaves out descriptors that ask for a refund.
+func partsOf(call *rlsv3.RateLimitRequest) []part {
+	rest := part{call: call, descriptors: call.Descriptors, hits: max(int64(call.HitsAddend), 1)}
+	apart := func(d *descriptor) bool { return d.GetHitsAddend() != nil || d.GetIsNegativeHits() }
+	if !slices.ContainsFunc(call.Descriptors, apart) {
+		return []part{rest}
+	}
+	var parts []part
+	for i, d := range call.Descriptors {
+		if d.GetHitsAddend() != nil && !d.IsNegativeHits {
+			hits := int64(min(d.HitsAddend.Value, weir.MaxCost))
+			parts = append(parts, part{call: call, descriptors: call.Descriptors[i : i+1], ownHits: true, hits: hits})
+		}
+	}
+	if rest.descriptors = slices.DeleteFunc(slices.Clone(call.Descriptors), apart); len(rest.descriptors) > 0 {
+		parts = append(parts, rest)
+	}
+	return parts
+}
+
+// AppendValues implements [policy.Source].
+func (p *part) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	if a.Name == attributeCost && (p.ownHits || p.hits > 1) {
+		return append(dst, strconv.FormatInt(p.hits, 10)), nil
+	}
+	before := len(dst)
+	if dst = appendValues(dst, p.descriptors, a); len(dst) == before && len(p.descriptors) < len(p.call.Descriptors) {
+		dst = appendValues(dst, p.call.Descriptors, a)
+	}
+	if len(dst) == before && a.Name == attributeDomain {
+		dst = append(dst, p.call.Domain)
+	}
+	return dst, nil
+}
+
+func appendValues(dst []string, descriptors []*descriptor, a *policy.Attribute) []string {
+	for _, d := range descriptors {
+		for _, entry := range d.GetEntries() {
+			if value, ok := valueOf(entry, a); ok {
+				dst = append(dst, value)
+			}
+		}
+	}
+	return dst
+}
+
+// valueOf returns the value that an entry gives to a, if it gives one.
+func valueOf(entry *commonv3.RateLimitDescriptor_Entry, a *policy.Attribute) (string, bool) {
+	key, value := entry.GetKey(), entry.GetValue()
+	if a.Kind == policy.KindBearer && (strings.EqualFold(key, "header.authorization") || strings.EqualFold(key, a.Name)) {
+		if i := strings.IndexAny(value, " \t"); i > 0 && strings.EqualFold(value[:i], "Bearer") {
+			return strings.TrimSpace(value[i:]), true
+		}
+	}
+	return value, key == a.Name || a.Kind == policy.KindIP && key == remoteAddress ||
+		len(key) == len(a.Name) && strings.EqualFold(key, a.Name) && policy.CanonicalName(key) == a.Name
+}
+
+// supplied counts the attributes to which the descriptors give a value.
+func supplied(attributes []*policy.Attribute, descriptors ...*descriptor) (n int) {
+	var room [4]string
+	for _, a := range attributes {
+		n += min(len(appendValues(room[:0], descriptors, a)), 1)
+	}
+	return n
+}

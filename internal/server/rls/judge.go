@@ -1,0 +1,121 @@
+package rls
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+)
+
+// judge charges every part or none, and returns a verdict for each: nil if it has no
+// rules. The caller releases them.
+func (s *ruleSet) judge(ctx context.Context, parts []part) (verdicts []*policy.Verdict, err error) {
+	if len(parts) > 1 {
+		if err := s.shareOut(ctx, parts); err != nil {
+			return nil, err
+		}
+	}
+	verdicts = make([]*policy.Verdict, len(parts))
+	allowed := true
+	for i := range parts {
+		p := &parts[i]
+		if len(parts) > 1 && len(p.rules) == 0 {
+			continue
+		}
+		request := policy.Request{Rules: p.rules, Peek: p.hits == 0 || !allowed, MaxWait: weir.NoWait}
+		if verdicts[i], err = s.Decide(ctx, p, request); err != nil {
+			allowed = false
+			break
+		}
+		allowed = allowed && verdicts[i].Allowed
+	}
+	if !allowed {
+		for _, v := range verdicts {
+			if v != nil {
+				_ = v.Cancel(ctx) // if the store fails at that, the charge stands, which never admits more
+			}
+		}
+	}
+	return verdicts, err
+}
+
+// shareOut gives each budget that a call touches to one part, so that it is charged once:
+// the part that supplies most of the rule's attributes. Between equals, a rule that
+// takes hits_addend goes to a descriptor with its own, and any other rule does not.
+func (s *ruleSet) shareOut(ctx context.Context, parts []part) error {
+	type budget struct {
+		rule int
+		key  string
+	}
+	type claim struct{ part, strength int }
+	claims := map[budget]claim{}
+	for i := range parts {
+		p := &parts[i]
+		v, err := s.Decide(ctx, p, policy.Request{Peek: true})
+		if err != nil {
+			return err
+		}
+		for _, standing := range v.Limits {
+			r, b := &s.rules[standing.Index], budget{standing.Index, standing.Key}
+			strength := 1 + 2*supplied(r.reads, p.descriptors...)
+			if r.takesHits == p.ownHits {
+				strength++
+			}
+			if held := claims[b]; strength > held.strength || strength == held.strength && p.hits > parts[held.part].hits {
+				claims[b] = claim{i, strength}
+			}
+		}
+		v.Release()
+	}
+	for b, c := range claims {
+		parts[c.part].rules = append(parts[c.part].rules, s.rules[b.rule].Name)
+	}
+	return nil
+}
+
+// settle ends p's verdict. Under the rules that have settle, a descriptor's own
+// hits_addend is a cost already incurred, and is recorded even if the call was refused.
+func (s *ruleSet) settle(ctx context.Context, p *part, v *policy.Verdict, allowed bool) error {
+	if !p.ownHits || p.hits == 0 {
+		return v.Done(ctx)
+	}
+	var names []string
+	trueCosts := policy.Map{}
+	for i := range v.Limits {
+		standing := &v.Limits[i]
+		if r := &s.rules[standing.Index]; r.Settle != "" {
+			names = append(names, r.Name)
+			trueCosts[policy.CanonicalName(r.Settle)] = strconv.FormatInt(p.hits, 10)
+			if v.Allowed && !standing.Over {
+				standing.Remaining = min(standing.Remaining+standing.Cost, standing.Limit.Capacity())
+			}
+			standing.Remaining = max(standing.Remaining-p.hits, 0)
+		}
+	}
+	switch {
+	case names == nil:
+		return v.Done(ctx)
+	case allowed:
+		return v.Settle(ctx, trueCosts)
+	}
+	forced, err := s.Decide(context.WithoutCancel(ctx), p, policy.Request{Rules: names, Force: true})
+	if err != nil {
+		return err
+	}
+	defer forced.Release()
+	return forced.Settle(ctx, trueCosts)
+}
+
+// settleAll is settle for every part that has a verdict.
+func (s *ruleSet) settleAll(ctx context.Context, parts []part, verdicts []*policy.Verdict) (err error) {
+	allowed := !slices.ContainsFunc(verdicts, func(v *policy.Verdict) bool { return v != nil && !v.Allowed })
+	for i, v := range verdicts {
+		if v != nil {
+			err = errors.Join(err, s.settle(ctx, &parts[i], v, allowed))
+		}
+	}
+	return err
+}

@@ -1,0 +1,85 @@
+package rls
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+)
+
+// Serve answers calls and health checks on socket until ctx ends. It then reports itself
+// as not serving, gives open calls drainTimeout to finish, and cuts off the rest.
+func Serve(ctx context.Context, server *grpc.Server, socket net.Listener, drainTimeout time.Duration) error {
+	checks := health.NewServer()
+	for _, name := range []string{"ratelimit", rlsv3.RateLimitService_ServiceDesc.ServiceName} {
+		checks.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(server, watchUntil{checks, ctx})
+	defer server.Stop()
+	defer context.AfterFunc(ctx, func() {
+		checks.Shutdown()
+		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
+		server.GracefulStop()
+	})()
+	if err := server.Serve(socket); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+		return fmt.Errorf("the grpc listener failed: %w", err)
+	}
+	return nil
+}
+
+// watchUntil ends health watches at shutdown, which would otherwise hold up the drain.
+type watchUntil struct {
+	*health.Server
+	running context.Context
+}
+
+func (w watchUntil) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
+	ctx, end := context.WithCancel(stream.Context())
+	defer end()
+	defer context.AfterFunc(w.running, end)()
+	return w.Server.Watch(req, watch{stream, ctx})
+}
+
+type watch struct {
+	grpc_health_v1.Health_WatchServer
+	ctx context.Context
+}
+
+func (w watch) Context() context.Context { return w.ctx }
+
+// RequireToken lets through only calls with the metadata "authorization: Bearer token".
+// An empty token lets everything through.
+func RequireToken(token string, next rlsv3.RateLimitServiceServer) rlsv3.RateLimitServiceServer {
+	if token == "" {
+		return next
+	}
+	return guarded{next, sha256.Sum256([]byte(token))}
+}
+
+type guarded struct {
+	next rlsv3.RateLimitServiceServer
+	want [sha256.Size]byte // comparing digests hides the token's length too
+}
+
+func (g guarded) ShouldRateLimit(ctx context.Context, call *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) == 1 {
+		scheme, given, _ := strings.Cut(values[0], " ")
+		got := sha256.Sum256([]byte(strings.TrimSpace(given)))
+		if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(got[:], g.want[:]) == 1 {
+			return g.next.ShouldRateLimit(ctx, call)
+		}
+	}
+	return nil, status.Error(codes.Unauthenticated, `the token is missing or wrong; send "authorization: Bearer <token>"`)
+}

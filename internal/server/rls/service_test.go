@@ -1,0 +1,267 @@
+package rls_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"math"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/server/rls"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile"
+)
+
+type descriptor = commonv3.RateLimitDescriptor
+
+// entries makes a descriptor of key=value pairs.
+func entries(pairs ...string) *descriptor {
+	d := new(descriptor)
+	for _, pair := range pairs {
+		key, value, _ := strings.Cut(pair, "=")
+		d.Entries = append(d.Entries, &commonv3.RateLimitDescriptor_Entry{Key: key, Value: value})
+	}
+	return d
+}
+
+func costing(hits uint64, pairs ...string) *descriptor {
+	d := entries(pairs...)
+	d.HitsAddend = wrapperspb.UInt64(hits)
+	return d
+}
+
+func callOf(descriptors ...*descriptor) *rlsv3.RateLimitRequest {
+	return &rlsv3.RateLimitRequest{Domain: "edge", Descriptors: descriptors}
+}
+
+type rig struct {
+	*rls.Service
+	t      *testing.T
+	log    bytes.Buffer
+	policy *policy.Policy
+}
+
+func (r *rig) Current() *policy.Policy { return r.policy }
+
+func (r *rig) load(rules string, opts ...policy.Option) {
+	pol, err := policyfile.Parse("policy.yaml", []byte("rules: ["+rules+"]"), opts...)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.policy = pol
+}
+
+func newRig(t *testing.T, rules string, opts ...policy.Option) *rig {
+	r := &rig{t: t}
+	r.load(rules, opts...)
+	r.Service = rls.NewService(r, slog.New(slog.NewTextHandler(&r.log, nil)))
+	return r
+}
+
+const ok, over = rlsv3.RateLimitResponse_OK, rlsv3.RateLimitResponse_OVER_LIMIT
+
+// expect makes a call, and checks its code and what remains for the first descriptors.
+func (r *rig) expect(call *rlsv3.RateLimitRequest, code rlsv3.RateLimitResponse_Code, remaining ...uint32) *rlsv3.RateLimitResponse {
+	r.t.Helper()
+	answer, err := r.ShouldRateLimit(r.t.Context(), call)
+	if err != nil || answer.OverallCode != code || len(answer.Statuses) != len(call.Descriptors) {
+		r.t.Fatalf("got %v, %v; want %v", answer, err, code)
+	}
+	for i, want := range remaining {
+		if got := answer.Statuses[i].LimitRemaining; got != want {
+			r.t.Fatalf("descriptor %d has %d remaining, want %d: %v", i, got, want, answer)
+		}
+	}
+	return answer
+}
+
+func (r *rig) expectLogged(times int, texts ...string) {
+	r.t.Helper()
+	for _, text := range texts {
+		if got := strings.Count(r.log.String(), text); got != times {
+			r.t.Errorf("the log has %q %d times, want %d:\n%s", text, got, times, &r.log)
+		}
+	}
+}
+
+func header(answer *rlsv3.RateLimitResponse, name string) string {
+	for _, h := range answer.ResponseHeadersToAdd {
+		if h.Key == name {
+			return h.Value
+		}
+	}
+	return ""
+}
+
+func TestRefusalSaysWhenToRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `{name: per-ip, key: ip, limit: 2/min}`)
+		call := callOf(entries("remote_address=203.0.113.9"))
+		r.expect(call, ok, 1)
+		if answer := r.expect(call, ok, 0); header(answer, "x-ratelimit-limit") != "2" || header(answer, "retry-after") != "" {
+			t.Errorf("admitted with %v", answer.ResponseHeadersToAdd)
+		}
+		answer := r.expect(call, over, 0)
+		s := answer.Statuses[0]
+		if s.Code != over || s.DurationUntilReset.Seconds != 30 || header(answer, "retry-after") != "30" || s.CurrentLimit.Name != "per-ip" {
+			t.Errorf("got %v, want a retry in 30 s", answer)
+		}
+		r.expect(callOf(entries("ip=203.0.113.10")), ok, 1)
+	})
+}
+
+func TestDescriptorsAreChargedAllOrNone(t *testing.T) {
+	const rules = `{name: user, key: user, limit: 1/day, cost: cost}, {name: org, key: org, limit: 10/day, cost: cost}`
+	for name, org := range map[string]*descriptor{"plain": entries("org=o"), "own hits": costing(1, "org=o")} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, rules)
+			r.expect(callOf(org, entries("user=a")), ok, 9, 0)
+			if s := r.expect(callOf(org, entries("user=a")), over).Statuses; s[0].Code != ok || s[1].Code != over {
+				t.Errorf("the statuses are %v, want only the user's over", s)
+			}
+			r.expect(callOf(org, entries("user=b")), ok, 8, 0)
+		})
+	}
+}
+
+func TestParallelCallsNeverPassTheLimit(t *testing.T) {
+	r := newRig(t, `{name: user, key: user, limit: 50/day}, {name: org, key: org, limit: 900/day, cost: cost}`)
+	var admitted atomic.Int64
+	var callers sync.WaitGroup
+	for range 200 {
+		callers.Go(func() {
+			if answer, _ := r.ShouldRateLimit(t.Context(), callOf(costing(2, "org=o"), entries("user=a"))); answer.GetOverallCode() == ok {
+				admitted.Add(1)
+			}
+		})
+	}
+	if callers.Wait(); admitted.Load() != 50 {
+		t.Errorf("admitted %d, want 50", admitted.Load())
+	}
+	r.expect(callOf(costing(0, "org=o"), entries("user=b")), ok, 800)
+}
+
+func TestHitsAddendIsTheAttributeCost(t *testing.T) {
+	r := newRig(t, `{name: units, key: user, limit: 10/day, cost: cost}, {name: calls, limit: 100/day}`)
+	call := callOf(entries("user=a"))
+	call.HitsAddend = 4
+	r.expect(call, ok, 6)
+	r.expect(callOf(costing(0, "user=a")), ok, 6)
+	r.expect(callOf(costing(7, "user=a")), over)
+	r.expect(callOf(costing(math.MaxUint64, "user=a")), over)
+	r.expect(callOf(costing(6, "user=a")), ok, 0)
+	r.expectLogged(1, "rule=calls")
+	r.expectLogged(0, "rule=units")
+}
+
+func TestOwnHitsAreRecordedWhenOverOnlyUnderSettle(t *testing.T) {
+	for _, cost := range []string{"cost", "1"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, `{name: tokens, key: user, limit: 100/min, settle: used, cost: `+cost+`},
+				{name: calls, key: user, limit: 3/min, unless: {cost: present}}`)
+			before := callOf(costing(0, "user=a"), entries("user=a"))
+			r.expect(before, ok, 100, 2)
+			r.expect(callOf(costing(60, "user=a")), ok, 40)
+			r.expect(before, ok, 40, 1)
+			if _, err := r.ShouldRateLimit(t.Context(), callOf(costing(140, "user=a"))); err != nil {
+				t.Fatal(err)
+			}
+			if wait := r.expect(before, over).Statuses[0].DurationUntilReset.Seconds; wait < 60 || wait > 61 {
+				t.Errorf("cost %s: a debt of 100 lasts %d s, want a minute", cost, wait)
+			}
+		})
+	}
+}
+
+func TestEachDescriptorPaysItsOwnRule(t *testing.T) {
+	r := newRig(t, `{name: in, match: {kind: in}, key: user, limit: 100/day, cost: cost},
+		{name: out, match: {kind: out}, key: user, limit: 100/day, cost: cost}`)
+	for _, left := range [][2]uint32{{90, 70}, {80, 40}} {
+		r.expect(callOf(costing(10, "kind=in", "user=a"), costing(30, "kind=out", "user=a")), ok, left[0], left[1])
+	}
+}
+
+func TestEntriesAreAttributesInAnySpelling(t *testing.T) {
+	r := newRig(t, `{name: a, match: {domain: edge, path: /v1/*, header.x-tier: free}, key: bearer, limit: 5/day}`)
+	r.expect(callOf(entries("Path=/v1/x?q=1", "header.X-Tier=free"), entries("header.Authorization=bearer t")), ok, 4, 4)
+	r.expect(callOf(entries("path=/v1/y", "header.x-tier=free", "bearer=t")), ok, 3)
+	if s := r.expect(callOf(entries("path=/v2")), ok).Statuses[0]; s.CurrentLimit != nil {
+		t.Errorf("with no rule, got %v", s)
+	}
+}
+
+type downStore struct{ weir.Store }
+
+func (downStore) Apply(context.Context, []weir.Op) error { return weir.ErrStoreUnavailable }
+
+func TestWhatCannotBeJudgedIsRefused(t *testing.T) {
+	r := newRig(t, `{name: per-ip, key: ip, limit: 2/min}`)
+	if body := r.expect(callOf(entries("user=a")), over).RawBody; !bytes.Contains(body, []byte("needs the attribute ip")) {
+		t.Errorf("the body is %q", body)
+	}
+	r.expectLogged(1, "needs the attribute ip")
+	for _, call := range []*rlsv3.RateLimitRequest{callOf(), {Descriptors: []*descriptor{entries("a=b")}}, callOf(make([]*descriptor, 257)...)} {
+		if _, err := r.ShouldRateLimit(t.Context(), call); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("a malformed call got %v", err)
+		}
+	}
+	r = newRig(t, `{name: all, limit: 2/min, on_store_error: deny}`, policy.WithStore(downStore{}))
+	if got := header(r.expect(callOf(entries("a=b")), over), "retry-after"); got != "1" {
+		t.Errorf("with the store down, retry-after is %q", got)
+	}
+}
+
+func TestRulesThatCannotWorkAreNamed(t *testing.T) {
+	r := newRig(t, `{name: slots, limit: 1 concurrent}, {name: paced, key: user, limit: 1/min, max_delay: 5m},
+		{name: kind, limit: 9/min, refund_if: {response.status: 5xx}}, {name: plain, match: {body.model: big}, limit: 9/min}`)
+	r.expectLogged(1, "rule=slots", "rule=paced", "rule=kind", "attribute=body.model")
+	r.expect(callOf(entries("user=a")), ok)
+	r.expect(callOf(entries("user=b")), ok) // the first left no slot behind
+	r.expect(callOf(entries("user=a")), over)
+
+	r.load(`{name: later, limit: 1 concurrent}`)
+	odd := entries("user=a")
+	odd.IsNegativeHits, odd.Limit = true, new(commonv3.RateLimitDescriptor_RateLimitOverride)
+	r.expect(callOf(odd), ok)
+	r.expect(callOf(odd), ok)
+	r.expectLogged(1, "rule=later", "is_negative_hits", "limit override")
+}
+
+func TestHiddenAndDegradeRulesShowNoNumbers(t *testing.T) {
+	r := newRig(t, `{name: hidden, key: user, limit: 2/day, headers: false}, {name: cheap, key: user, limit: 1/day, action: degrade}`)
+	call := callOf(entries("user=a"))
+	r.expect(call, ok)
+	if h := r.expect(call, ok).RequestHeadersToAdd; len(h) != 1 || h[0].Key != "weir-degraded" || h[0].Value != "cheap" {
+		t.Errorf("the upstream gets %v", h)
+	}
+	if answer := r.expect(call, over); answer.Statuses[0].CurrentLimit != nil || header(answer, "x-ratelimit-limit") != "" {
+		t.Errorf("got %v", answer)
+	}
+}
+
+func TestCurrentLimit(t *testing.T) {
+	for text, want := range map[string]struct {
+		count    uint32
+		unit     string
+		multiple uint32
+	}{
+		"5/s": {5, "SECOND", 0}, "5/90s": {5, "SECOND", 90}, "5/10m": {5, "MINUTE", 10}, "5/7d": {5, "WEEK", 0}, "5/30d": {5, "MONTH", 0},
+		"5/100ms": {50, "SECOND", 0}, "1000000000000/day": {math.MaxUint32, "DAY", 0}, "blocked": {0, "SECOND", 0},
+	} {
+		got := rls.CurrentLimit("", weir.MustLimit(text))
+		if got.RequestsPerUnit != want.count || got.Unit.String() != want.unit || got.UnitMultiplier.GetValue() != want.multiple {
+			t.Errorf("%s is %v, want %v", text, got, want)
+		}
+	}
+}
