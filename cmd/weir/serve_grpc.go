@@ -26,7 +26,7 @@ func (c *serveCommand) listenGRPC(ctx context.Context, policies policy.Provider,
 	if c.GRPCTLS {
 		options, scheme = append(options, grpc.Creds(credentials.NewTLS(certificate))), "https://"
 	}
-	service := rls.RequireToken(strings.TrimSpace(c.APIToken), rls.NewService(policies, log))
+	service := rls.RequireToken(strings.TrimSpace(c.APIToken), log, rls.NewService(policies, log))
 	log.Info("listening", "listener", "grpc", "url", scheme+socket.Addr().String())
 	return func() error { return rls.Serve(ctx, rls.NewServer(service, options...), socket, c.DrainTimeout) }, nil
 }

@@ -69,6 +69,7 @@ func TestGRPCAloneWithTokenTLSHealthAndDrain(t *testing.T) {
 			t.Errorf("with %q got %v, want %v", token, err, want)
 		}
 	}
+	s.AwaitLog("missing or wrong token")
 	watch, err := grpc_health_v1.NewHealthClient(conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "ratelimit"})
 	if err != nil {
 		t.Fatal(err)

@@ -6,6 +6,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"strings"
 	"time"
@@ -17,23 +18,25 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/weir/weir/internal/server"
 )
 
 // Serve answers calls and health checks on socket until ctx ends. It then reports itself
 // as not serving, gives open calls drainTimeout to finish, and cuts off the rest.
-func Serve(ctx context.Context, server *grpc.Server, socket net.Listener, drainTimeout time.Duration) error {
+func Serve(ctx context.Context, srv *grpc.Server, socket net.Listener, drainTimeout time.Duration) error {
 	checks := health.NewServer()
 	for _, name := range []string{"ratelimit", rlsv3.RateLimitService_ServiceDesc.ServiceName} {
 		checks.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
-	grpc_health_v1.RegisterHealthServer(server, watchUntil{checks, ctx})
-	defer server.Stop()
+	grpc_health_v1.RegisterHealthServer(srv, watchUntil{checks, ctx})
+	defer srv.Stop()
 	defer context.AfterFunc(ctx, func() {
 		checks.Shutdown()
-		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
-		server.GracefulStop()
+		defer time.AfterFunc(drainTimeout, srv.Stop).Stop()
+		srv.GracefulStop()
 	})()
-	if err := server.Serve(socket); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+	if err := srv.Serve(socket); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 		return fmt.Errorf("the grpc listener failed: %w", err)
 	}
 	return nil
@@ -60,16 +63,18 @@ type watch struct {
 func (w watch) Context() context.Context { return w.ctx }
 
 // RequireToken lets through only calls with the metadata "authorization: Bearer token".
-// An empty token lets everything through.
-func RequireToken(token string, next rlsv3.RateLimitServiceServer) rlsv3.RateLimitServiceServer {
+// An empty token lets everything through. It logs the others, since Envoy admits their
+// requests by default and nobody would notice.
+func RequireToken(token string, log *slog.Logger, next rlsv3.RateLimitServiceServer) rlsv3.RateLimitServiceServer {
 	if token == "" {
 		return next
 	}
-	return guarded{next, sha256.Sum256([]byte(token))}
+	return guarded{next, server.Throttled(log), sha256.Sum256([]byte(token))}
 }
 
 type guarded struct {
 	next rlsv3.RateLimitServiceServer
+	log  *slog.Logger
 	want [sha256.Size]byte // comparing digests hides the token's length too
 }
 
@@ -81,5 +86,6 @@ func (g guarded) ShouldRateLimit(ctx context.Context, call *rlsv3.RateLimitReque
 			return g.next.ShouldRateLimit(ctx, call)
 		}
 	}
+	g.log.Warn("a gRPC call has a missing or wrong token, and was not judged")
 	return nil, status.Error(codes.Unauthenticated, `the token is missing or wrong; send "authorization: Bearer <token>"`)
 }
