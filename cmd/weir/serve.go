@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/api"
 	"github.com/weir/weir/internal/server/proxy"
+	"github.com/weir/weir/internal/server/rls"
 	"github.com/weir/weir/internal/server/sample"
 	"github.com/weir/weir/policy"
 )
@@ -27,6 +28,7 @@ func (c *serveCommand) Run() (err error) {
 	defer stopListening()
 	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
 
+	rls.SpaceOutCollections()
 	log := c.logger()
 	stores, err := c.open(c.rules().identity(), log)
 	if err != nil {
