@@ -233,7 +233,7 @@ func (c *call) reconcile(ctx context.Context, asked time.Time) error {
 	}
 	for i, t := range late {
 		was, now := t.result.ResetAfter, c.followUp.Result(i).ResetAfter
-		if !t.incurred && was > 0 && now > was { // it ended all the same
+		if !t.incurred && t.meter.period > 0 && was > 0 && now > was { // it ended all the same
 			c.followUp.SetCost(i, 0)
 		}
 		if t.meter.period == 0 { // the debt puts off both
