@@ -55,7 +55,7 @@ func (c *Config) addFile(data []byte, merge bool) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return fmt.Errorf("not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
 		case len(n.Content) == 0 || isNull(n.Content[0]):
 			continue
 		}
@@ -71,6 +71,20 @@ func (c *Config) addFile(data []byte, merge bool) error {
 		}
 		empty = false
 	}
+}
+
+// likelyCause names what often breaks a file and is hard to see in it.
+func likelyCause(data []byte) string {
+	for _, c := range [][2]string{
+		{"```", "; remove the ``` lines"},
+		{"\u00a0", "; it has a no-break space, which YAML does not take for a space"},
+		{"\n\t", "; indent with spaces, not tabs"},
+	} {
+		if bytes.Contains(data, []byte(c[0])) {
+			return c[1]
+		}
+	}
+	return ""
 }
 
 // A reader walks YAML nodes and keeps the first error. The library's own decoding
