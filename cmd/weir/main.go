@@ -3,7 +3,9 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
 
@@ -18,11 +20,15 @@ type commandLine struct {
 	Serve  serveCommand  `cmd:"" help:"Run the proxy and the decision API."`
 	Check  checkCommand  `cmd:"" help:"Validate a policy and say what each rule admits."`
 	Replay replayCommand `cmd:"" help:"Show what a policy would have done to the traffic in access logs."`
+	Envoy  envoyCommand  `cmd:"" help:"Stand in for Envoy's rate limit service, envoyproxy/ratelimit."`
 
 	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
 }
 
 func main() {
+	if filepath.Base(os.Args[0]) == "ratelimit" { // the command in deployments of envoyproxy/ratelimit
+		os.Args = slices.Insert(os.Args, 1, "envoy")
+	}
 	if len(os.Args) == 1 {
 		os.Args = append(os.Args, "--help")
 	}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/weir/weir/internal/envoy/process"
+)
+
+// envoyCommand has flags only for what envoyproxy/ratelimit has no variable for.
+type envoyCommand struct {
+	State        string        `placeholder:"DIR" help:"Without Redis: where to save limits of an hour or longer. By default nothing is saved."`
+	MaxMemory    byteSize      `default:"256MiB" help:"The most memory that counts may take in this process."`
+	StoreTimeout time.Duration `default:"10ms" help:"The longest that a descriptor with on_store_error waits for Redis."`
+	DrainDelay   time.Duration `default:"0s" help:"How long calls are still taken at shutdown, while health checks fail."`
+	DrainTimeout time.Duration `default:"25s" help:"How long open calls then get to finish."`
+}
+
+func (*envoyCommand) Help() string {
+	return "It reads the environment variables of envoyproxy/ratelimit, such as RUNTIME_ROOT and REDIS_URL; see docs/envoy.md. " +
+		"Run under the name ratelimit, the program is this command."
+}
+
+func (c *envoyCommand) Validate() error {
+	if c.DrainDelay < 0 || c.DrainTimeout < 0 {
+		return errors.New("--drain-delay and --drain-timeout cannot be negative")
+	}
+	return nil
+}
+
+func (c *envoyCommand) Run() (err error) {
+	ctx, stopListening := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stopListening()
+	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
+	signal.Ignore(syscall.SIGHUP)         // until there are files to reload
+
+	settings, err := process.ReadSettings(os.Environ())
+	if err != nil {
+		return err
+	}
+	log := settings.Logger()
+	stores, err := c.open(ctx, settings, log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stores.close(log)) }()
+	options := process.Options{
+		Log: log, Store: stores.memory, StoreHealth: stores.health,
+		FailoverTimeout: c.StoreTimeout, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
+	}
+	if stores.redis != nil {
+		options.Store = stores.redis
+	}
+	return process.Run(ctx, settings, options)
+}
+
+func (c *envoyCommand) open(ctx context.Context, settings *process.Settings, log *slog.Logger) (*stores, error) {
+	flags := storeFlags{Store: "memory", State: cmp.Or(c.State, "none"), MaxMemory: c.MaxMemory, StoreTimeout: c.StoreTimeout}
+	shared := settings.UsesRedis()
+	if shared && !strings.EqualFold(flags.State, "none") {
+		return nil, errors.New("--state is for the memory store; Redis keeps its own counts")
+	}
+	s, err := flags.open("", log)
+	if err != nil {
+		return nil, err
+	}
+	if shared {
+		s.redis, err = settings.DialRedis(log)
+		return s, err
+	}
+	log.Warn("REDIS_URL is not set, so this process counts alone, in memory")
+	if s.counts != nil {
+		if err := s.counts.Save(true); err != nil {
+			return nil, fmt.Errorf("--state: %w", err)
+		}
+		go s.counts.Keep(ctx, log)
+	}
+	return s, nil
+}

@@ -1,0 +1,155 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/weir/weir/internal/envoy"
+)
+
+const (
+	pollEvery = 200 * time.Millisecond
+	// quietPolls is how many polls must find changed files at rest before they are read.
+	quietPolls = 2
+	// maxEntries is met only by a directory that was not meant.
+	maxEntries = 10_000
+)
+
+// RUNTIME_WATCH_ROOT is not among them: both kinds of change are always seen.
+type fileSettings struct {
+	Root           string `env:"RUNTIME_ROOT" envDefault:"/srv/runtime_data/current"`
+	Subdirectory   string `env:"RUNTIME_SUBDIRECTORY"`
+	AppDirectory   string `env:"RUNTIME_APPDIRECTORY" envDefault:"config"`
+	IgnoreDotFiles bool   `env:"RUNTIME_IGNOREDOTFILES"`
+}
+
+func (f fileSettings) directory() string {
+	return filepath.Join(f.Root, f.Subdirectory, f.AppDirectory)
+}
+
+// A listing is the configuration files at one moment, or why they cannot be listed.
+type listing struct {
+	files []listedFile
+	err   error
+}
+
+type listedFile struct {
+	path string
+	real string // with no symlink
+	info fs.FileInfo
+}
+
+func (l listing) equal(m listing) bool {
+	return fmt.Sprint(l.err) == fmt.Sprint(m.err) && slices.EqualFunc(l.files, m.files, func(a, b listedFile) bool {
+		return a.real == b.real && os.SameFile(a.info, b.info) &&
+			a.info.Size() == b.info.Size() && a.info.Mode() == b.info.Mode() && a.info.ModTime().Equal(b.info.ModTime())
+	})
+}
+
+// list follows symlinks, and finds each file once however many lead to it.
+func (f fileSettings) list() (l listing) {
+	seen := map[string]bool{}
+	var visit func(path string) error
+	visit = func(path string) error {
+		target, err := filepath.EvalSymlinks(path)
+		if err != nil || seen[target] {
+			return err
+		}
+		if seen[target] = true; len(seen) > maxEntries {
+			return fmt.Errorf("%s holds more than %d files", f.directory(), maxEntries)
+		}
+		info, err := os.Stat(target)
+		if err != nil {
+			return err
+		}
+		if info.Mode().IsRegular() {
+			l.files = append(l.files, listedFile{path, target, info})
+		}
+		if !info.IsDir() {
+			return nil
+		}
+		entries, err := os.ReadDir(target)
+		for _, entry := range entries {
+			// Kubernetes keeps a volume's old and new versions under names with two dots.
+			hidden := strings.HasPrefix(entry.Name(), "..") || f.IgnoreDotFiles && strings.HasPrefix(entry.Name(), ".")
+			if !hidden && err == nil {
+				err = visit(filepath.Join(path, entry.Name()))
+			}
+		}
+		return err
+	}
+	l.err = visit(f.directory())
+	return l
+}
+
+func (l listing) parse(merge bool) (*envoy.Config, error) {
+	if l.err != nil {
+		return nil, fmt.Errorf("reading RUNTIME_ROOT/RUNTIME_SUBDIRECTORY/RUNTIME_APPDIRECTORY: %w", l.err)
+	}
+	files := make([]envoy.File, len(l.files))
+	for i, file := range l.files {
+		if file.info.Size() > envoy.MaxFileSize {
+			return nil, fmt.Errorf("%s is larger than %d MiB", file.path, envoy.MaxFileSize>>20)
+		}
+		data, err := os.ReadFile(file.real)
+		if err != nil {
+			return nil, err
+		}
+		files[i] = envoy.File{Name: file.path, Data: data}
+	}
+	return envoy.ParseFiles(files, merge)
+}
+
+// followFiles loads the files, and until ctx ends reloads them when they change and on SIGHUP.
+func (p *process) followFiles(ctx context.Context) error {
+	first := p.Files.list()
+	if _, err := os.Stat(p.Files.directory()); p.StartWithout && errors.Is(err, fs.ErrNotExist) {
+		p.log.Warn("every call fails until there is a configuration", "directory", p.Files.directory())
+	} else if err := p.adopt(first.parse(p.MergeDomains)); err != nil {
+		return err
+	}
+	go p.pollFiles(ctx, first)
+	return nil
+}
+
+func (p *process) pollFiles(ctx context.Context, loaded listing) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	tick := time.NewTicker(pollEvery)
+	defer tick.Stop()
+	last, quiet, asked := loaded, 0, false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			asked = true
+			continue
+		case <-tick.C:
+		}
+		now := p.Files.list()
+		if quiet++; !now.equal(last) {
+			last, quiet = now, 0
+		}
+		if quiet < quietPolls || now.equal(loaded) && !asked {
+			continue
+		}
+		config, err := now.parse(p.MergeDomains)
+		if !now.equal(p.Files.list()) {
+			continue // what was read may mix two versions
+		}
+		loaded, asked = now, false
+		if err := p.adopt(config, err); err != nil {
+			p.logRejected(err)
+		}
+	}
+}

@@ -1,0 +1,128 @@
+// Package process runs [envoy.Service] as envoyproxy/ratelimit runs: with its
+// environment variables, ports, configuration sources and metrics.
+package process
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/internal/server/rls"
+)
+
+// Options are what a process needs beside its [Settings].
+type Options struct {
+	Log         *slog.Logger
+	Store       weir.Store
+	StoreHealth func() error // why Store is down, or nil
+
+	FailoverTimeout time.Duration // see [envoy.Options]
+	DrainDelay      time.Duration // how long calls are still taken once health checks fail
+	DrainTimeout    time.Duration // how long open calls then get to finish
+}
+
+type process struct {
+	*Settings
+	options  Options
+	log      *slog.Logger
+	service  *envoy.Service
+	stats    *stats
+	health   *health.Server
+	draining atomic.Bool
+}
+
+// Run serves until ctx ends, and then drains.
+func Run(ctx context.Context, settings *Settings, options Options) error {
+	settings.warn(options.Log)
+	decisions := settings.Decisions.options(settings.Redis.Timeout, options.FailoverTimeout)
+	decisions.Store = options.Store
+	p := &process{Settings: settings, options: options, log: options.Log, service: envoy.NewService(decisions), health: health.NewServer()}
+	p.stats = &stats{Service: p.service}
+
+	grpcOptions, err := p.GRPC.options()
+	if err != nil {
+		return err
+	}
+	endpoints, err := p.endpoints()
+	if err != nil {
+		return err
+	}
+	follow := p.followFiles
+	if p.usesXDS() {
+		follow = p.followXDS
+	}
+	if err := follow(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+
+	socket, err := p.GRPC.listen(ctx)
+	if err != nil {
+		return fmt.Errorf("starting the grpc listener: %w", err)
+	}
+	defer socket.Close()
+	web, err := server.Listen(ctx, p.log, endpoints...)
+	if err != nil {
+		return err
+	}
+	if p.Stats.Statsd && !p.Stats.Disabled {
+		defer startStatsd(p.Stats, p.stats, p.log)()
+	}
+	rpc := rls.NewServer(p.stats, grpcOptions...)
+	grpc_health_v1.RegisterHealthServer(rpc, p.health)
+	return p.serve(ctx, rpc, socket, web)
+}
+
+// serve stops HTTP last, so that /healthcheck reports the drain.
+func (p *process) serve(ctx context.Context, rpc *grpc.Server, socket net.Listener, web *server.Server) error {
+	group, running := errgroup.WithContext(ctx)
+	webRunning, stopWeb := context.WithCancel(context.WithoutCancel(ctx))
+	p.publishHealth()
+	p.log.Info("listening", "listener", "grpc", "url", socket.Addr().Network()+"://"+socket.Addr().String())
+	group.Go(func() error { return rpc.Serve(socket) })
+	group.Go(func() error { return web.Serve(webRunning, p.options.DrainTimeout) })
+	for sleep(running, healthEvery) {
+		p.publishHealth()
+	}
+
+	p.draining.Store(true)
+	p.health.Shutdown()
+	p.log.Info("health checks now fail", "delay", p.options.DrainDelay.String())
+	time.Sleep(p.options.DrainDelay)
+	cutOff := time.AfterFunc(p.options.DrainTimeout, rpc.Stop)
+	rpc.GracefulStop()
+	cutOff.Stop()
+	stopWeb()
+	return group.Wait()
+}
+
+// adopt puts the outcome of a load in force, or returns why not.
+func (p *process) adopt(config *envoy.Config, err error) error {
+	if err == nil {
+		err = p.service.SetConfig(config)
+	}
+	if err != nil {
+		p.stats.loadErrors.Add(1)
+		return err
+	}
+	p.stats.loads.Add(1)
+	if len(config.Domains()) == 0 {
+		p.log.Warn("the configuration has no domain, so nothing is limited")
+	}
+	p.log.Info("configuration loaded", "domains", len(config.Domains()))
+	return nil
+}
+
+func (p *process) logRejected(err error) {
+	p.log.Error("configuration rejected; any earlier one stays in force", "error", err)
+}
