@@ -12,6 +12,7 @@ func TestPackagesStayLight(t *testing.T) {
 	hash := []string{"github.com/zeebo/xxh3", "github.com/klauspost/cpuid/v2", "golang.org/x/sys"}
 	for pkg, allowed := range map[string][]string{
 		"./internal/algo": nil,
+		"./shed":          nil,
 		".":               hash,
 		"./storetest":     hash,
 		"./redisstore":    append(hash, "github.com/redis/rueidis"),
