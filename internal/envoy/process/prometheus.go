@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"github.com/prometheus/statsd_exporter/pkg/mapper"
+	"github.com/prometheus/statsd_exporter/pkg/mapper" // held at v0.28: v0.31 refuses timer_type, which deployed mapper files have
 )
 
 // defaultMapping turns statsd names into the metrics of envoyproxy/ratelimit.
@@ -18,7 +18,7 @@ import (
 const defaultMapping = `
 defaults: {match_type: regex}
 mappings:
-  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)(?:\.([^.]*).*)?\.(total_hits|within_limit|near_limit|over_limit|shadow_mode)$'
+  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)(?:\.([^.]*).*)?\.(total_hits|total_negative_hits|within_limit|near_limit|over_limit|shadow_mode)$'
     name: ratelimit_service_rate_limit_${4}
     labels: {domain: $1, key1: $2, key2: $3}
   - match: '\.over_limit_with_local_cache$'

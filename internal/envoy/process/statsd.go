@@ -75,8 +75,12 @@ func (s *statsd) flush() error {
 	}
 	totals := s.stats.totals()
 	for name, total := range totals {
-		if total > s.sent[name] {
-			send(name, fmt.Sprintf("%d|c", total-s.sent[name]))
+		gain := total
+		if total >= s.sent[name] { // or else its rule went and came back
+			gain -= s.sent[name]
+		}
+		if gain > 0 {
+			send(name, fmt.Sprintf("%d|c", gain))
 		}
 	}
 	s.sent = totals
