@@ -38,7 +38,7 @@ type deadline struct {
 
 type deadlines struct{ latest atomic.Pointer[deadline] }
 
-func (b *bound) context(e *engine, ops []Op) context.Context {
+func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
 	if b.ctx != nil {
 		return b.ctx
 	}
@@ -50,7 +50,7 @@ func (b *bound) context(e *engine, ops []Op) context.Context {
 		b.ctx, b.cancel = context.WithTimeoutCause(b.caller, timeout, ErrStoreUnavailable)
 		return b.ctx
 	}
-	d, now := e.deadlines.latest.Load(), systemNow()
+	d := e.deadlines.latest.Load()
 	if d == nil || d.timeout != timeout || now >= d.stale {
 		d = &deadline{timeout: timeout, stale: now + algo.Span(min(timeout/50, time.Millisecond))}
 		d.ctx, d.cancel = context.WithTimeoutCause(context.Background(), timeout, ErrStoreUnavailable)
@@ -69,7 +69,7 @@ func (b *bound) end() {
 // call runs ops on the shared store within their timeout, even if ctx has ended.
 func (e *engine) call(ops []Op) error {
 	b := bound{caller: context.Background()}
-	return e.store.Apply(b.context(e, ops), ops)
+	return e.store.Apply(b.context(e, ops, systemNow()), ops)
 }
 
 // take runs Takes that limiters of this engine have made, or of any memory store if it is one.
@@ -78,7 +78,7 @@ func (e *engine) take(b *bound, ops []Op) error {
 		return applyInMemory(ops)
 	}
 	sent := systemNow()
-	err := e.store.Apply(b.context(e, ops), ops)
+	err := e.store.Apply(b.context(e, ops, sent), ops)
 	for i := range ops {
 		op := &ops[i]
 		if op.lease != nil {
@@ -269,7 +269,7 @@ func (e *engine) operate(ctx context.Context, ops []Op) error {
 	l := op.limiter
 	b := bound{caller: ctx}
 	defer b.end()
-	err := e.store.Apply(b.context(e, ops), ops)
+	err := e.store.Apply(b.context(e, ops, now), ops)
 	e.leases.void(count{op.Name, op.Key})
 	if op.Verb == Pause {
 		l.refusals.Bar(op.Key, now, max(l.refusals.Barred(op.Key), now+algo.Span(op.Pause)))

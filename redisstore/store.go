@@ -107,7 +107,7 @@ func (s *Store) Apply(ctx context.Context, ops []weir.Op) error {
 	r := requests.Get().(*request)
 	r.start(ctx)
 	var lane *lane
-	for clock := s.estimate(route.lanes[0]); ; clock = max(r.clock, s.estimate(lane)) {
+	for clock := s.estimate(route.lanes[0], r.begun); ; clock = max(r.clock, s.estimate(lane, localNow())) {
 		r.encode(s.prefix, ops, clock)
 		if lane = route.lanes[0]; route.bySlot != nil {
 			r.slot = r.digest.slot()
@@ -126,12 +126,12 @@ func (s *Store) Apply(ctx context.Context, ops []weir.Op) error {
 	return nil
 }
 
-// estimate returns a time that the clock of a lane's server has surely reached.
-func (s *Store) estimate(l *lane) algo.Micros {
+// estimate returns a time that the clock of a lane's server has surely reached at a local time.
+func (s *Store) estimate(l *lane, local algo.Micros) algo.Micros {
 	if s.clock != nil {
 		return algo.Micros(s.clock().UnixMicro())
 	}
-	return localNow() + algo.Micros(l.offset.Load())
+	return local + algo.Micros(l.offset.Load())
 }
 
 // KeysApart implements [weir.ShardedStore]: on a Cluster, only checks with the same key are atomic together.
