@@ -53,7 +53,7 @@ func (c *envoyCommand) Run() (err error) {
 	}
 	defer func() { err = errors.Join(err, stores.close(log)) }()
 	options := process.Options{
-		Log: log, Store: stores.memory, StoreHealth: stores.health,
+		Log: log, Store: stores.memory, LocalStore: stores.memory, StoreHealth: stores.health,
 		FailoverTimeout: c.StoreTimeout, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
 	}
 	if stores.redis != nil {

@@ -49,7 +49,7 @@ func (s *Service) newLimiter(name string, limit weir.Limit, r *rule) (*weir.Limi
 	case mode == weir.FailDeny && r.shadow:
 		mode = weir.FailAllow
 	}
-	opts := []weir.Option{weir.WithStore(s.opts.Store), weir.OnStoreError(mode), weir.WithTimeout(timeout)}
+	opts := []weir.Option{weir.WithStore(s.opts.Store), weir.OnStoreError(mode), weir.WithTimeout(timeout), weir.WithLocalStore(s.opts.LocalStore)}
 	if r.lease {
 		opts = append(opts, weir.WithLease())
 	}

@@ -21,6 +21,8 @@ const (
 
 // Options are the settings that change decisions or their counters. The zero value is the defaults.
 type Options struct {
+	// LocalStore, if set, keeps the counts of on_store_error: local during an outage.
+	LocalStore      *weir.MemoryStore
 	Store           weir.Store    // if nil, a new memory store
 	Timeout         time.Duration // if 0, DefaultTimeout
 	FailoverTimeout time.Duration // if 0, DefaultFailoverTimeout

@@ -25,7 +25,8 @@ import (
 type Options struct {
 	Log         *slog.Logger
 	Store       weir.Store
-	StoreHealth func() error // why Store is down, or nil
+	LocalStore  *weir.MemoryStore // for an outage of Store
+	StoreHealth func() error      // why Store is down, or nil
 
 	FailoverTimeout time.Duration // see [envoy.Options]
 	DrainDelay      time.Duration // how long calls are still taken once health checks fail
@@ -46,7 +47,7 @@ type process struct {
 func Run(ctx context.Context, settings *Settings, options Options) error {
 	settings.warn(options.Log)
 	decisions := settings.Decisions.options(settings.Redis.Timeout, options.FailoverTimeout)
-	decisions.Store = options.Store
+	decisions.Store, decisions.LocalStore = options.Store, options.LocalStore
 	p := &process{Settings: settings, options: options, log: options.Log, service: envoy.NewService(decisions), health: health.NewServer()}
 	p.stats = &stats{Service: p.service}
 
