@@ -50,7 +50,7 @@ func resetBySize(n float64, window time.Duration, h http.Header, now time.Time) 
 		if window > 0 {
 			longest = 2 * window // a sliding window may need two to clear
 		}
-		if n > longest.Seconds() && window != MaxWait {
+		if n > longest.Seconds() && window < MaxWait { // a capped window may be a month
 			return span(n, time.Millisecond)
 		}
 		return span(n, time.Second)
