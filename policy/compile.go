@@ -63,7 +63,7 @@ func compile(cfg Config, o options) (*Policy, error) {
 		}
 		p.rules, p.byName[r.Name] = append(p.rules, r), r
 	}
-	if err := cmp.Or(c.upstreams(), c.tickets()); err != nil {
+	if err := cmp.Or(c.shedding(), c.upstreams(), c.tickets()); err != nil {
 		return nil, err
 	}
 	p.index, p.shadows = buildIndex(p.rules, false), buildIndex(p.rules, true)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/shed"
 )
 
 // Config is a policy as written. [New] checks and compiles it.
@@ -26,6 +27,9 @@ type Config struct {
 	Upstreams []Upstream
 	// Rules all apply to a request that they match, and are charged all or none.
 	Rules []Rule
+	// Shed, if set, turns requests away while the service is overloaded; see [Request.Shed].
+	// Give the next version of a policy the same one, to keep what it has learned.
+	Shed *shed.Shedder
 }
 
 // A Resolver supplies a family of attributes from the value of another. A value

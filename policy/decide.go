@@ -32,19 +32,25 @@ type Request struct {
 	// may then hold the request that long, or for its rule's MaxDelay if that is
 	// shorter. [weir.NoWait] forbids any delay.
 	MaxWait time.Duration
+	// Shed puts the request through the policy's shedder, if it has one. It is for a caller
+	// that serves the request and so sees it end. Decide and [Verdict.Wait] may then
+	// fail with shed.ErrOverloaded. It does not apply to a Peek or a Force.
+	Shed bool
 }
 
 // Decide judges a request and charges every rule that applies to it, or none.
 // A refusal is not an error. With an error, which wraps [ErrBadRequest] or comes
-// from src or the store, the verdict is nil and nothing is charged.
+// from src, the store or the shedder, the verdict is nil and nothing is charged.
 // src is not used after Decide returns.
 func (p *Policy) Decide(ctx context.Context, src Source, req Request) (*Verdict, error) {
 	v := p.newVerdict(ctx, src)
 	err := p.gather(v, &req)
-	if err == nil {
-		if err = v.apply(ctx, &req); err != nil && v.dropShadows(err) {
-			err = v.apply(ctx, &req)
-		}
+	switch {
+	case err != nil:
+	case p.shedder != nil && req.Shed && !req.Peek && !req.Force:
+		err = v.chargeOrShed(ctx, &req)
+	default:
+		err = v.charge(ctx, &req)
 	}
 	if err == nil && v.Allowed && len(p.upstreams) > 0 {
 		if err = p.route(v); err != nil {
@@ -149,6 +155,15 @@ func (v *Verdict) add(r *rule, key string, cost int64, maxWait time.Duration) {
 	v.Limits = append(v.Limits, Standing{})
 	s := &v.Limits[len(v.Limits)-1]
 	s.Rule, s.Index, s.Key, s.Cost, s.Action = r.Name, r.index, key, cost, r.Action
+}
+
+// charge is apply, tried again without the shadow rules if they could have made it fail.
+func (v *Verdict) charge(ctx context.Context, req *Request) error {
+	err := v.apply(ctx, req)
+	if err != nil && v.dropShadows(err) {
+		return v.apply(ctx, req)
+	}
+	return err
 }
 
 // dropShadows takes the shadow rules out of v if err, after which nothing is

@@ -21,8 +21,10 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/shed"
 )
 
 // A Policy is a compiled [Config]. It never changes and is safe for concurrent
@@ -34,14 +36,16 @@ type Policy struct {
 	byLimiter      map[string]*rule
 	attributes     []*Attribute
 	index, shadows *index        // of the rules that can change an answer, and of the others
-	ip, preflight  *Attribute    // set if a rule may fall back on them
-	plan, priority *Attribute    // set if a rule has plans, or a reserve
+	ip, preflight  *Attribute    // set if a rule may fall back on them, and ip to shed
+	plan, priority *Attribute    // set if a rule has plans, or a reserve, and priority to shed
 	degraded       *Attribute    // set if an upstream matches on it
 	tickets        *weir.Limiter // on whose store tickets are settled
 	trusted        AddrSet
 	clientIPHeader string
 	upstreams      []upstream
 	identity       Identity
+	shedder        *shed.Shedder
+	expected       *atomic.Int64 // requests that are being charged ahead of a free place in the shedder
 }
 
 // A Provider gives the policy that is in force. A front door calls Current once a request.

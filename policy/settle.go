@@ -64,6 +64,9 @@ func (v *Verdict) SetCost(cost int64) { v.cost, v.reported = cost, true }
 // refund their charge. If a cost cannot be read, its estimate stands, the rest is
 // settled all the same, and the error says why. response may be nil.
 func (v *Verdict) Settle(ctx context.Context, response Source) error {
+	if v.place.permit != nil {
+		v.place.permit.Done()
+	}
 	if !v.charged {
 		return nil
 	}

@@ -42,6 +42,7 @@ type Verdict struct {
 	request request
 	policy  *Policy
 	ticket  string
+	place   place
 	// For settling.
 	charged  bool // admitted, by no peek, under some rule
 	settles  bool // a rule that applied has Settle or RefundIf
@@ -93,13 +94,17 @@ func (v *Verdict) Tightest() *Standing {
 }
 
 // Wait sits out Delay and keeps the request's concurrency slots alive until
-// Done. If ctx ends first, it gives back all that was charged and returns an error.
+// Done. If ctx ends first, or the request is shed when its turn comes, it gives
+// back all that was charged and returns an error.
 func (v *Verdict) Wait(ctx context.Context) error {
 	if !v.Allowed || len(v.Limits) == 0 {
 		return nil
 	}
 	v.batch.KeepAlive()
-	return v.batch.Wait(ctx)
+	if err := v.batch.Wait(ctx); err != nil || !v.place.owed {
+		return err
+	}
+	return v.takePlace(ctx)
 }
 
 // Done ends the request and frees its concurrency slots, even if ctx has ended.
@@ -109,6 +114,7 @@ func (v *Verdict) Done(ctx context.Context) error { return v.Settle(ctx, nil) }
 
 // Cancel is Done for a request that was not served: it gives back all that was charged.
 func (v *Verdict) Cancel(ctx context.Context) error {
+	v.place.permit.Abandon()
 	if len(v.Limits) == 0 {
 		return nil
 	}
@@ -122,11 +128,20 @@ func (v *Verdict) Release() {
 	verdicts.Put(v)
 }
 
+// resetAnswer undoes apply, and keeps the checks.
+func (v *Verdict) resetAnswer() {
+	v.Allowed, v.RefusedBy, v.RetryAfter, v.Never, v.Delay, v.Response = false, "", 0, nil, 0, nil
+	v.Degraded, v.Shadowed = v.Degraded[:0], v.Shadowed[:0]
+}
+
 func (v *Verdict) reset() {
-	v.Allowed, v.RefusedBy, v.RetryAfter, v.Never, v.Delay = false, "", 0, nil, 0
-	v.Limits, v.Skipped = v.Limits[:0], v.Skipped[:0]
-	v.Degraded, v.Shadowed, v.needed = v.Degraded[:0], v.Shadowed[:0], v.needed[:0]
-	v.policy, v.Response, v.Upstream, v.ticket, v.settles, v.reported, v.charged = nil, nil, "", "", false, false, false
+	if v.place.caller != "" {
+		v.place.permit.Abandon()
+		v.place = place{}
+	}
+	v.resetAnswer()
+	v.Limits, v.Skipped, v.needed = v.Limits[:0], v.Skipped[:0], v.needed[:0]
+	v.policy, v.Upstream, v.ticket, v.settles, v.reported, v.charged = nil, "", "", false, false, false
 	v.batch.Reset()
 	v.request.reset()
 }

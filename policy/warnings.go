@@ -43,6 +43,9 @@ func (p *Policy) Warnings() []Warning {
 			warn("action", "never holds a request under degrade, so one that would have waited is degraded")
 		}
 	}
+	if p.shedder != nil && p.priority.spelledByClient() {
+		all = append(all, Warning{"shed", "priority comes from a part of the request, which a client can choose unless a proxy in front sets it"})
+	}
 	for i := 1; i < len(p.upstreams); i++ {
 		if first := slices.IndexFunc(p.upstreams[:i], func(u upstream) bool { return u.match.covers(p.upstreams[i].match) }); first >= 0 {
 			all = append(all, Warning{fmt.Sprintf("upstreams[%d]", i), fmt.Sprintf("it is never chosen, since upstreams[%d] takes all that it matches", first)})

@@ -5,13 +5,13 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 )
 
@@ -41,11 +41,7 @@ func (s *source) AppendValues(dst []string, a *policy.Attribute) ([]string, erro
 	case a.Kind == policy.KindHeader:
 		return append(dst, s.metadata(strings.TrimPrefix(a.Name, "header."))...), nil
 	case a.Kind == policy.KindBearer:
-		for _, line := range s.metadata("authorization") {
-			if i := strings.IndexAny(line, " \t"); i > 0 && strings.EqualFold(line[:i], "Bearer") {
-				dst = append(dst, strings.TrimSpace(line[i:]))
-			}
-		}
+		return header.AppendBearers(dst, s.metadata("authorization")), nil
 	case a.Name == attributeKey && s.key != nil:
 		return append(dst, s.key(s.ctx, s.call)), nil
 	case a.Name == attributeCost && s.cost != nil:
@@ -69,23 +65,13 @@ func (s *source) ownValue(name string) string {
 	return s.own[name]
 }
 
-// clientAddress returns the peer or, if that is a trusted proxy, the rightmost hop that
-// is not. A hop that cannot be read ends the walk at the proxy that wrote it.
+// clientAddress returns the peer or, if that is a trusted proxy, the rightmost hop that is not.
 func (s *source) clientAddress() string {
 	client := peerAddress(s.ctx)
 	if !s.policy.Trusts(client) {
 		return client.String()
 	}
-	for _, hop := range slices.Backward(strings.Split(strings.Join(s.metadata(s.policy.ClientIPHeader()), ","), ",")) {
-		addr, ok := policy.ParseAddr(strings.TrimSpace(hop))
-		if !ok {
-			break
-		}
-		if client = addr; !s.policy.Trusts(client) {
-			break
-		}
-	}
-	return client.String()
+	return header.ClientBehind(s.policy, client.String(), s.metadata(s.policy.ClientIPHeader()))
 }
 
 // peerAddress takes a peer with no IP address, on a Unix socket or in this process, for one on loopback.

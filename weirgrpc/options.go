@@ -80,7 +80,7 @@ func WithTrustedProxies(ranges ...string) LimitOption {
 }
 
 // WithClientIPHeader names the metadata in which trusted proxies list addresses, such
-// as x-real-ip. By default it is x-forwarded-for.
+// as forwarded or x-real-ip. By default it is x-forwarded-for.
 func WithClientIPHeader(name string) LimitOption {
 	return limitOption(func(s *limitSettings) { s.config.ClientIPHeader = name })
 }

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/shed"
 )
 
 // pushbackTrailer tells gRPC's retries how many milliseconds to wait or, if negative, to give up.
@@ -27,12 +28,12 @@ const pushbackTrailer = "grpc-retry-pushback-ms"
 var errPanicked = status.Error(codes.Internal, "the handler panicked")
 
 // serve runs handle if the call is admitted, and settles however that ends.
-func (in *ServerInterceptor) serve(ctx context.Context, call Call, handle func(context.Context) error) error {
+func (in *ServerInterceptor) serve(ctx context.Context, call Call, stream bool, handle func(context.Context) error) error {
 	pol := in.provider.Current()
 	if in.checked.Load() != pol && in.checked.Swap(pol) != pol {
 		in.nameMisfits(pol)
 	}
-	v, err := pol.Decide(ctx, &source{ctx: ctx, call: call, policy: pol, settings: &in.settings}, policy.Request{})
+	v, err := pol.Decide(ctx, &source{ctx: ctx, call: call, policy: pol, settings: &in.settings}, policy.Request{Shed: true})
 	if err != nil {
 		return in.fail(ctx, err)
 	}
@@ -45,7 +46,13 @@ func (in *ServerInterceptor) serve(ctx context.Context, call Call, handle func(c
 		return retryIn(ctx, v.Delay, "the call's turn would come after its deadline")
 	}
 	if err := v.Wait(ctx); err != nil {
+		if errors.Is(err, shed.ErrOverloaded) {
+			return overloaded(ctx)
+		}
 		return status.FromContextError(err).Err()
+	}
+	if stream { // it may be quiet for any time, even before its first message
+		v.Permit().Abandon()
 	}
 
 	admitted, ended := &admission{degraded: slices.Clone(v.Degraded)}, errPanicked
@@ -95,9 +102,16 @@ func pushBack(ctx context.Context, milliseconds int64) {
 	_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackTrailer, strconv.FormatInt(milliseconds, 10))) // it fails only if the call is over
 }
 
-// fail answers a call that could not be judged.
+func overloaded(ctx context.Context) error {
+	pushBack(ctx, shed.RetryAfter.Milliseconds())
+	return status.Error(codes.Unavailable, "the service is overloaded")
+}
+
+// fail answers a call that could not be judged, or was shed.
 func (in *ServerInterceptor) fail(ctx context.Context, err error) error {
 	switch {
+	case errors.Is(err, shed.ErrOverloaded):
+		return overloaded(ctx)
 	case errors.Is(err, policy.ErrBadRequest):
 		return status.Error(codes.InvalidArgument, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
 	case ctx.Err() != nil:
@@ -129,8 +143,5 @@ func (in *ServerInterceptor) nameMisfits(pol *policy.Policy) {
 				in.log().Warn("weirgrpc: a call's answer lacks an attribute that the policy uses; report costs by SetCost", "attribute", a.Name)
 			}
 		}
-	}
-	if pol.ClientIPHeader() == "Forwarded" {
-		in.log().Warn("weirgrpc: Forwarded is not read, so a proxy's clients count as one; use x-forwarded-for")
 	}
 }

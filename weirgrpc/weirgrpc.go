@@ -6,7 +6,7 @@
 //
 // A refused call gets RESOURCE_EXHAUSTED with a RetryInfo detail and the pushback trailer
 // that gRPC's own retries obey, or PERMISSION_DENIED if it is blocked. One that the rules
-// cannot judge gets INVALID_ARGUMENT, and UNAVAILABLE means that the store failed.
+// cannot judge gets INVALID_ARGUMENT, and UNAVAILABLE means that the store failed or the call was shed.
 package weirgrpc
 
 import (
@@ -68,7 +68,7 @@ func (in *ServerInterceptor) ServerOptions() []grpc.ServerOption {
 
 // Unary is a [grpc.UnaryServerInterceptor].
 func (in *ServerInterceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
-	err = in.serve(ctx, Call{Method: info.FullMethod, Request: req}, func(ctx context.Context) (err error) {
+	err = in.serve(ctx, Call{Method: info.FullMethod, Request: req}, false, func(ctx context.Context) (err error) {
 		resp, err = handler(ctx, req)
 		return err
 	})
@@ -77,7 +77,7 @@ func (in *ServerInterceptor) Unary(ctx context.Context, req any, info *grpc.Unar
 
 // Stream is a [grpc.StreamServerInterceptor].
 func (in *ServerInterceptor) Stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return in.serve(stream.Context(), Call{Method: info.FullMethod}, func(ctx context.Context) error {
+	return in.serve(stream.Context(), Call{Method: info.FullMethod}, true, func(ctx context.Context) error {
 		return handler(srv, admittedStream{stream, ctx})
 	})
 }

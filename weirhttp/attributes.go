@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirhttp/internal/body"
 )
@@ -31,7 +32,7 @@ var sources = sync.Pool{New: func() any { return new(source) }}
 func (g *gate) decide(r *http.Request) (*policy.Verdict, *replay, error) {
 	s := sources.Get().(*source)
 	s.gate, s.request = g, r
-	v, err := g.policy.Decide(r.Context(), s, policy.Request{})
+	v, err := g.policy.Decide(r.Context(), s, policy.Request{Shed: !g.headOnly})
 	read := s.replay
 	*s = source{}
 	sources.Put(s)
@@ -60,7 +61,7 @@ func (s *source) AppendValues(dst []string, a *policy.Attribute) ([]string, erro
 	case policy.KindHeader:
 		return append(dst, headerValues(r, a.Field)...), nil
 	case policy.KindBearer:
-		return appendBearers(dst, r.Header["Authorization"]), nil
+		return header.AppendBearers(dst, r.Header["Authorization"]), nil
 	case policy.KindQuery:
 		return appendQuery(dst, r.URL.RawQuery, a.Field)
 	case policy.KindCookie:
@@ -114,15 +115,6 @@ func headerValues(r *http.Request, name string) []string {
 	return r.Header[name]
 }
 
-func appendBearers(dst, authorizations []string) []string {
-	for _, line := range authorizations {
-		if i := strings.IndexAny(line, " \t"); i > 0 && strings.EqualFold(line[:i], "Bearer") {
-			dst = append(dst, trimSpace(line[i:]))
-		}
-	}
-	return dst
-}
-
 // appendQuery does not use url.ParseQuery, which drops what it dislikes: a server
 // that reads such a parameter would serve a key that was never charged.
 func appendQuery(dst []string, query, name string) ([]string, error) {
@@ -151,10 +143,10 @@ func appendCookies(dst, lines []string, name string) []string {
 	for _, line := range lines {
 		for pair := range strings.SplitSeq(line, ";") {
 			pairName, value, _ := strings.Cut(pair, "=")
-			if trimSpace(pairName) != name {
+			if header.TrimSpace(pairName) != name {
 				continue
 			}
-			value = unquote(trimSpace(value))
+			value = header.Unquote(header.TrimSpace(value))
 			if decoded, err := url.PathUnescape(value); err == nil {
 				value = decoded
 			}

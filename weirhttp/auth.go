@@ -19,7 +19,7 @@ import (
 //
 // A request gets 500, and is charged nothing, if a rule needs its body or its end:
 // body.*, settle, refund_if or a concurrent limit. Such rules are logged when a policy
-// is first used. [OnRefused] does not apply.
+// is first used. [OnRefused] does not apply, and no load is shed.
 func AuthHandler(provider policy.Provider, opts ...Option) http.Handler {
 	gates := newGates(provider, opts)
 	gates.settings.headOnly = true
@@ -77,6 +77,9 @@ func (g *gate) authorize(w http.ResponseWriter, r *http.Request) {
 
 // survey finds and logs what the policy has that forward auth cannot serve.
 func (g *gate) survey() {
+	if g.policy.Shedder() != nil {
+		cmp.Or(g.logger, slog.Default()).Warn("weirhttp: forward auth does not shed load, since it never sees a request end")
+	}
 	var rules, attributes []string
 	for _, r := range g.policy.Rules() {
 		settles := r.Settle != "" || len(r.RefundIf) > 0

@@ -26,7 +26,7 @@ func clientOf(t *testing.T, peer, header string, lines ...string) netip.Addr {
 }
 
 func TestClientAddress(t *testing.T) {
-	const proxy, xff, fwd = "10.0.0.1:5000", headerForwardedFor, headerForwarded
+	const proxy, xff, fwd = "10.0.0.1:5000", headerForwardedFor, "Forwarded"
 	for _, c := range []struct{ name, peer, header, lines, want string }{
 		{"untrusted peer", "198.51.100.1:1", xff, "203.0.113.9", "198.51.100.1"},
 		{"peer without port", "198.51.100.1", xff, "", "198.51.100.1"},
@@ -88,7 +88,7 @@ func FuzzClientAddress(f *testing.F) {
 	f.Fuzz(func(t *testing.T, sent, host string) {
 		for header, hop := range map[string]string{
 			headerForwardedFor: "203.0.113.9",
-			headerForwarded:    `for=203.0.113.9;host="` + quote.Replace(host) + `"`,
+			"Forwarded":        `for=203.0.113.9;host="` + quote.Replace(host) + `"`,
 		} {
 			for _, lines := range [][]string{{sent + ", " + hop}, {sent, hop}} {
 				if got := clientOf(t, "10.0.0.1:1", header, lines...); got.String() != "203.0.113.9" {

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/header"
 )
 
 // HeaderDegraded names the degrade rules that a request did not fit. [Enforce] sets
@@ -34,7 +36,7 @@ func (x *exchange) markDegraded(rules []string) {
 	x.ctx.verdict.route = &route{x.ctx.verdict.whole().Upstream, rules}
 	// A proxy drops the headers that Connection lists.
 	options := strings.Split(strings.Join(h["Connection"], ","), ",")
-	isOurs := func(option string) bool { return strings.EqualFold(trimSpace(option), HeaderDegraded) }
+	isOurs := func(option string) bool { return strings.EqualFold(header.TrimSpace(option), HeaderDegraded) }
 	if slices.ContainsFunc(options, isOurs) {
 		h.Set("Connection", strings.Join(slices.DeleteFunc(options, isOurs), ","))
 	}

@@ -10,23 +10,25 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/shed"
 )
 
 // A gate is a policy at work on HTTP requests.
 type gate struct {
 	settings
 	policy   *policy.Policy
-	degrades bool         // the policy answers for Weir-Degraded
-	quotas   []quota      // by rule
-	loggedAt atomic.Int64 // the Unix second of the last failure logged
+	degrades bool           // the policy answers for Weir-Degraded
+	quotas   []header.Quota // by rule
+	loggedAt atomic.Int64   // the Unix second of the last failure logged
 
 	surveyed sync.Once // by AuthHandler, which sets settles
 	settles  []bool    // by rule: it has settle or refund_if
 }
 
 func newGate(pol *policy.Policy, s settings) *gate {
-	return &gate{settings: s, policy: pol, quotas: quotasOf(pol)}
+	return &gate{settings: s, policy: pol, quotas: header.QuotasOf(pol)}
 }
 
 // gates has a gate for whichever policy is in force.
@@ -82,9 +84,13 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	// An exchange is made only for the user's code, so a flood is refused without one.
 	var x *exchange
 	judged := r
-	if g.key != nil || g.cost != nil || g.attributes != nil { // they may call ClientIP
+	awaitsBody := r.ContentLength > 0 && g.policy.Shedder() != nil
+	if awaitsBody || g.key != nil || g.cost != nil || g.attributes != nil { // the functions may call ClientIP
 		x = g.newExchange(w, r)
 		judged = &x.request
+		if awaitsBody {
+			awaitSmallBody(judged)
+		}
 	}
 	v, read, err := g.decide(judged)
 	if x != nil {
@@ -121,8 +127,15 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	}
 	if err := v.Wait(r.Context()); err != nil {
 		x.writer.fields, x.writer.degraded = fields{}, nil // they count a charge that was given back
-		writeUnavailable(w, "The request ended before its turn came.")
+		if errors.Is(err, shed.ErrOverloaded) {
+			writeOverloaded(w)
+		} else {
+			writeUnavailable(w, "The request ended before its turn came.")
+		}
 		return
+	}
+	if permit := v.Permit(); permit != nil {
+		x.holdPlace(permit)
 	}
 	if needed := v.ResponseAttributes(); len(needed) > 0 {
 		x.serveWatched(v, x.watch(needed), next)
@@ -177,8 +190,12 @@ func (x *exchange) copyBack(original *http.Request) {
 	}
 }
 
-// fail answers a request that could not be judged.
+// fail answers a request that could not be judged, or was shed.
 func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if errors.Is(err, shed.ErrOverloaded) {
+		writeOverloaded(w)
+		return
+	}
 	if errors.Is(err, policy.ErrBadRequest) {
 		status := http.StatusBadRequest
 		if fault, ok := errors.AsType[*requestError](err); ok {

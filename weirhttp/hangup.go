@@ -11,18 +11,28 @@ const maxReadAhead = 64 << 10
 // watchForHangUp reads a delayed request's body ahead, because an HTTP/1 server
 // notices that a client has left only once the body has been read.
 func watchForHangUp(r *http.Request) {
-	if r.ProtoMajor != 1 || r.ContentLength <= 0 || r.ContentLength > maxReadAhead || r.Header.Get("Expect") != "" {
-		return
+	if r.ProtoMajor == 1 && hasSmallBody(r) {
+		go newReadAhead(r).fill()
 	}
-	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
-	r.Body = body
-	go func() {
-		defer close(body.done)
-		_, body.err = body.ahead.ReadFrom(io.LimitReader(body.ReadCloser, maxReadAhead+1))
-	}()
 }
 
-// readAhead is a body whose start is read in the background.
+func hasSmallBody(r *http.Request) bool {
+	return r.ContentLength > 0 && r.ContentLength <= maxReadAhead && r.Header.Get("Expect") == ""
+}
+
+// newReadAhead replaces r's body with one that can be read once fill has returned.
+func newReadAhead(r *http.Request) *readAhead {
+	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
+	r.Body = body
+	return body
+}
+
+func (b *readAhead) fill() {
+	defer close(b.done)
+	_, b.err = b.ahead.ReadFrom(io.LimitReader(b.ReadCloser, maxReadAhead+1))
+}
+
+// readAhead is a body whose start is read before the handler asks.
 type readAhead struct {
 	io.ReadCloser
 	done  chan struct{} // closed once ahead and err are set

@@ -7,33 +7,43 @@ import (
 	"strings"
 
 	"github.com/dunglas/httpsfv"
+
+	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/policy"
 )
+
+// fields holds one answer's rate limit headers.
+type fields header.Fields
+
+func (f *fields) format(quotas []header.Quota, v *policy.Verdict, tightest *policy.Standing) {
+	(*header.Fields)(f).Format(quotas, v, tightest)
+}
 
 // addTo puts f in h, beside any rate limit headers that a handler or upstream set.
 // refused says that f describes a refusal.
 func (f *fields) addTo(h http.Header, status int, refused bool) {
-	if f[fieldLimit] == "" {
+	if f[header.Limit] == "" {
 		return
 	}
-	first, last := fieldLimit, fieldPolicy
+	first, last := header.Limit, header.Policy
 	if status/100 == 3 { // a client might put off following a redirect
-		last = fieldReset
+		last = header.Reset
 	}
 	if gatherTheirs(h) {
 		if f.yieldsTo(h, refused) {
-			first = fieldStanding
+			first = header.Standing
 		} else {
 			// These would describe the set that is being replaced.
 			h.Del("X-RateLimit-Used")
 			h.Del("X-RateLimit-Resource")
 		}
-		if last == fieldPolicy && (h[fieldNames[fieldStanding]] != nil || h[fieldNames[fieldPolicy]] != nil) {
+		if last == header.Policy && (h[header.FieldNames[header.Standing]] != nil || h[header.FieldNames[header.Policy]] != nil) {
 			f.joinLists(h)
-			last = fieldReset
+			last = header.Reset
 		}
 	}
 	for i := first; i <= last; i++ {
-		h[fieldNames[i]] = f[i : i+1 : i+1]
+		h[header.FieldNames[i]] = f[i : i+1 : i+1]
 	}
 }
 
@@ -47,7 +57,7 @@ func gatherTheirs(h http.Header) (found bool) {
 		if len(key) < len("RateLimit") || key[0]|0x20 != 'x' && key[0]|0x20 != 'r' {
 			continue
 		}
-		for _, name := range &fieldNames {
+		for _, name := range &header.FieldNames {
 			if len(key) != len(name) || !strings.EqualFold(key, name) {
 				continue
 			}
@@ -63,8 +73,8 @@ func gatherTheirs(h http.Header) (found bool) {
 
 // yieldsTo reports whether the X-RateLimit-* set in h is the tighter one.
 func (f *fields) yieldsTo(h http.Header, refused bool) bool {
-	theirs, err := strconv.ParseFloat(trimSpace(h.Get(fieldNames[fieldRemaining])), 64)
-	ours, _ := strconv.ParseFloat(f[fieldRemaining], 64)
+	theirs, err := strconv.ParseFloat(header.TrimSpace(h.Get(header.FieldNames[header.Remaining])), 64)
+	ours, _ := strconv.ParseFloat(f[header.Remaining], 64)
 	// Some servers send -1 for "no limit".
 	return err == nil && theirs >= 0 && (theirs < ours || theirs == ours && !refused)
 }
@@ -74,30 +84,30 @@ func (f *fields) yieldsTo(h http.Header, refused bool) bool {
 // are left as they are: joined, no client could read them.
 func (f *fields) joinLists(h http.Header) {
 	taken := map[string]bool{}
-	var theirs, ours [fieldCount]httpsfv.List
-	for i := fieldStanding; i <= fieldPolicy; i++ {
+	var theirs, ours [header.FieldCount]httpsfv.List
+	for i := header.Standing; i <= header.Policy; i++ {
 		var ok bool
-		if theirs[i], ok = parseNamedList(h[fieldNames[i]], taken); !ok {
+		if theirs[i], ok = parseNamedList(h[header.FieldNames[i]], taken); !ok {
 			return
 		}
 		if ours[i], ok = parseNamedList(f[i:i+1], map[string]bool{}); !ok {
 			return
 		}
 	}
-	for n, member := range ours[fieldStanding] {
+	for n, member := range ours[header.Standing] {
 		rule := member.(httpsfv.Item).Value.(string)
 		name := rule
 		for suffix := 2; taken[strings.ToLower(name)]; suffix++ {
 			name = rule + "-" + strconv.Itoa(suffix)
 		}
 		taken[strings.ToLower(name)] = true
-		for i := fieldStanding; i <= fieldPolicy; i++ {
+		for i := header.Standing; i <= header.Policy; i++ {
 			theirs[i] = append(theirs[i], httpsfv.Item{Value: name, Params: ours[i][n].(httpsfv.Item).Params})
 		}
 	}
-	for i := fieldStanding; i <= fieldPolicy; i++ {
+	for i := header.Standing; i <= header.Policy; i++ {
 		if joined, err := httpsfv.Marshal(theirs[i]); err == nil {
-			h[fieldNames[i]] = []string{joined}
+			h[header.FieldNames[i]] = []string{joined}
 		}
 	}
 }

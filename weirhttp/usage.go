@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 )
 
@@ -30,7 +31,7 @@ func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 		addr, _ := policy.ParseAddr(clientNode(g.policy, r))
 		network, _ := addr.Prefix(min(addr.BitLen(), 64))
 		if d, _ := askers.Allow(r.Context(), network.String()); !d.Allowed {
-			w.Header().Set("Retry-After", strconv.FormatInt(retrySeconds(d.RetryAfter), 10))
+			w.Header().Set("Retry-After", strconv.FormatInt(header.RetrySeconds(d.RetryAfter), 10))
 			writeProblem(w, http.StatusTooManyRequests, "Usage may be read 60 times a minute.")
 			return
 		}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirhttp/internal/body"
 )
@@ -58,7 +59,7 @@ func keepReadable(h http.Header) {
 	accepted := "identity"
 	for entry := range strings.SplitSeq(strings.ToLower(strings.Join(h["Accept-Encoding"], ",")), ",") {
 		coding, weight, _ := strings.Cut(entry, ";")
-		if trimSpace(coding) == "gzip" && strings.TrimRight(trimSpace(weight), "0.") != "q=" {
+		if header.TrimSpace(coding) == "gzip" && strings.TrimRight(header.TrimSpace(weight), "0.") != "q=" {
 			accepted = "gzip"
 		}
 	}

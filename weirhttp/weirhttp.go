@@ -5,7 +5,8 @@
 //
 // A refused request gets 429 with Retry-After and an RFC 9457 problem body, or 403
 // if it is blocked. One that the rules cannot judge gets 400 or 413, and 503 means that the
-// store failed. Answers carry the X-RateLimit-* headers and the IETF RateLimit fields.
+// store failed or the request was shed.
+// Answers carry the X-RateLimit-* headers and the IETF RateLimit fields.
 package weirhttp
 
 import (
@@ -57,10 +58,11 @@ func Enforce(provider policy.Provider, opts ...Option) func(http.Handler) http.H
 //
 // Admit does not see what next writes, so it cannot merge next's own rate limit
 // headers with these, and rules get no response.body.*; use [SetCost]. They get the
-// status and header only if w tells that they were written, as gin's does.
+// status and header only if w tells that they were written, as gin's does. A shedder
+// takes the whole of next for latency, unless the request asks for an upgrade or an event stream.
 func Admit(limit func(http.Handler) http.Handler, w http.ResponseWriter, r *http.Request, next func(*http.Request)) (admitted bool) {
 	limit(http.HandlerFunc(func(wrapped http.ResponseWriter, r *http.Request) {
-		watchers := bypass(wrapped)
+		watchers := bypass(wrapped, r)
 		admitted = true
 		next(r)
 		if told, ok := w.(statusTeller); ok && told.Written() {
@@ -78,11 +80,14 @@ type statusTeller interface {
 }
 
 // bypass readies this package's wrappers in w for a handler that writes beneath them.
-func bypass(w http.ResponseWriter) (watchers []*watcher) {
+func bypass(w http.ResponseWriter, r *http.Request) (watchers []*watcher) {
 	for {
 		switch ours := w.(type) {
 		case *writer:
 			ours.stamp(http.StatusOK)
+			if ours.permit != nil && asksForStream(r) {
+				ours.permit.Abandon()
+			}
 			w = ours.ResponseWriter
 		case *watcher:
 			ours.bypassed = true

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+
+	"github.com/weir/weir/shed"
 )
 
 // A writer adds the rate limit headers at the last moment, when the handler's own
@@ -12,8 +14,9 @@ import (
 type writer struct {
 	http.ResponseWriter
 	fields         fields
-	degraded       *string // the value of Weir-Degraded, if any
-	implicitStatus int16   // of a refusal whose status is still to be written; otherwise 0
+	degraded       *string      // the value of Weir-Degraded, if any
+	permit         *shed.Permit // the request's place in the shedder, until the response begins
+	implicitStatus int16        // of a refusal whose status is still to be written; otherwise 0
 	stamped        bool
 	hijacked       bool
 }
@@ -35,6 +38,15 @@ func (w *writer) commit() {
 		w.WriteHeader(int(w.implicitStatus))
 	}
 	w.stamp(http.StatusOK)
+	w.begin()
+}
+
+// begin ends the request's latency: what follows goes at the pace of the client, or of a stream.
+func (w *writer) begin() {
+	if w.permit != nil {
+		w.permit.Begun()
+		w.permit = nil
+	}
 }
 
 func (w *writer) WriteHeader(status int) {
@@ -72,6 +84,7 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {
 		w.hijacked, w.implicitStatus = true, 0
+		w.begin()
 	}
 	return conn, buffered, err
 }

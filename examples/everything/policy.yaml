@@ -74,3 +74,6 @@ rules:
 
   # All traffic together, with the last fifth kept for high priority.
   - {name: ceiling, limit: 5000/s, sync: lease, reserve: {high: 20%}}
+
+# When the upstream is overloaded, turn requests away: the lowest priority and the heaviest caller first.
+shed: {}

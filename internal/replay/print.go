@@ -54,6 +54,9 @@ func (r *Report) Caveats() string {
 		fmt.Fprintf(&b, "No line has %s. Where a rule reads that, live traffic may fare differently.\n",
 			strings.Join(r.AbsentAttributes, " or "))
 	}
+	if r.ShedIgnored {
+		b.WriteString("Replay does not shed load, since a log does not show how the service would have coped.\n")
+	}
 	r.Unreadable.describe(&b, "that could not be read")
 	r.Late.describe(&b, "too far out of order (raise --reorder, or give each server's log as a file of its own)")
 	r.Invalid.describe(&b, "that the policy would answer with 400")

@@ -152,6 +152,7 @@ func (j *judge) finish() (*Report, error) {
 		return nil, errors.New("no readable line: the log is empty")
 	}
 	r.To = time.UnixMicro(j.now).UTC()
+	r.ShedIgnored = j.policy.Shedder() != nil
 	r.SkippedLines = r.Unreadable.Count + r.Late.Count + r.Invalid.Count
 	for i := range r.Rules {
 		r.Rules[i].Exempt = j.policy.Skips(r.Rules[i].Rule)

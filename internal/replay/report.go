@@ -25,6 +25,8 @@ type Report struct {
 	Invalid    Skipped `json:"invalid,omitzero"` // the policy would have answered 400
 	// AbsentAttributes are those that the policy looked for and no line had.
 	AbsentAttributes []string `json:"absent_attributes,omitempty"`
+	// ShedIgnored says that the policy sheds load, which a replay does not.
+	ShedIgnored bool `json:"shed_ignored,omitempty"`
 }
 
 // A Tally counts decisions.

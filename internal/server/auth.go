@@ -1,12 +1,12 @@
 package server
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"net"
 	"net/http"
 	"net/netip"
 	"strings"
+
+	"github.com/weir/weir/internal/header"
 )
 
 // RequireToken lets through only requests with "Authorization: Bearer token".
@@ -15,12 +15,9 @@ func RequireToken(token string, next http.Handler) http.Handler {
 	if token == "" {
 		return next
 	}
-	// Comparing digests hides the token's length too.
-	want := sha256.Sum256([]byte(token))
+	want := header.NewToken(token)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		got := sha256.Sum256([]byte(strings.TrimSpace(given)))
-		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		if !want.Authorizes(r.Header["Authorization"]) {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			WriteProblem(w, http.StatusUnauthorized, `the token is missing or wrong; send "Authorization: Bearer <token>"`)
 			return

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/shed"
 )
 
 func (d *decoder) config(root *yaml.Node) (cfg policy.Config) {
@@ -24,11 +25,23 @@ func (d *decoder) config(root *yaml.Node) (cfg policy.Config) {
 		"attributes":       func(v value) { cfg.Attributes = mapOf[string](d, v, policy.CanonicalName, d.texts) },
 		"upstreams":        func(v value) { cfg.Upstreams = listOf(d, v, d.upstream) },
 		"rules":            func(v value) { cfg.Rules = listOf(d, v, d.rule) },
+		"shed":             func(v value) { cfg.Shed = d.shedder(v) },
 	})
 	if cfg.Rules == nil {
 		d.failf(top, "a policy needs rules; to limit nothing, write rules: []")
 	}
 	return cfg
+}
+
+// shedSettings stands for the shedder among [parts], so that what it has learned survives a reload.
+type shedSettings struct{}
+
+func (d *decoder) shedder(v value) *shed.Shedder {
+	if v.node.Kind != yaml.MappingNode || len(v.node.Content) > 0 {
+		d.failf(v, "it has no settings; write shed: {} to shed load, or leave it out")
+	}
+	s, _ := reuse(d.loading, shedSettings{}, func() (*shed.Shedder, error) { return shed.New(), nil })
+	return s
 }
 
 func (d *decoder) upstream(v value) (u policy.Upstream) {

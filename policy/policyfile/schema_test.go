@@ -68,10 +68,11 @@ func sortChoices(message string) string {
 
 func TestSchemaAndDecoderAgreeOnValues(t *testing.T) {
 	compiled := must(jsonschema.NewCompiler().Compile(schemaPath))
-	good := append(manualPolicies(t), sample, fullSample)
+	good := append(manualPolicies(t), sample, fullSample, "rules: []\nshed: {}")
 	bad := []string{
 		"{}", "rules: [{name: a}]", ruleWith("limt: 1/s"), ruleWith("headers: 3"), ruleWith("reserve: {high: 20}"),
 		ruleWith("reserve: {top: 20%}"), ruleWith("response: {status: 99}"), ruleWith("cost: -1"), ruleWith("plans: [a]"),
+		"rules: []\nshed:", "rules: []\nshed: false", "rules: []\nshed: {limit: 5}",
 		"rules: []\njwt: {issuer: a}", "rules: []\nclients: {by: bearer}", "rules: []\nupstreams: [{url: a}]",
 	}
 	for _, text := range slices.Concat(good, bad) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server"
@@ -21,6 +22,7 @@ type api struct {
 	log         *slog.Logger
 	posts       map[string]http.Handler // by path
 	forwardAuth http.Handler
+	toldShed    sync.Once
 }
 
 // New returns the API's handler. If token is not empty, every path but /healthz

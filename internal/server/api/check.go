@@ -13,7 +13,11 @@ var checkForm = form{
 
 // check serves POST /v1/check.
 func (a *api) check(w http.ResponseWriter, r *http.Request, x *exchange) {
-	verdict, err := a.policies.Current().Decide(r.Context(), &x.request.attributes, x.request.Request)
+	pol := a.policies.Current()
+	if pol.Shedder() != nil {
+		a.toldShed.Do(func() { a.log.Warn("/v1/check does not shed load, since it never sees a request end") })
+	}
+	verdict, err := pol.Decide(r.Context(), &x.request.attributes, x.request.Request)
 	if err != nil {
 		a.fail(w, err)
 		return

@@ -12,7 +12,7 @@ import (
 )
 
 // Policy returns a paragraph on who is calling, one for each of pol's rules, one for
-// its upstreams and one for its warnings, each after a blank line.
+// its upstreams, one on shedding and one for its warnings, each after a blank line.
 func Policy(pol *policy.Policy) string {
 	var b strings.Builder
 	paragraph := func(heading string, lines []string) {
@@ -25,6 +25,13 @@ func Policy(pol *policy.Policy) string {
 		paragraph(r.Name+": "+r.Limit.String(), rule(r))
 	}
 	paragraph("Upstreams, of which the first that matches wins:", upstreams(pol.Upstreams()))
+	if pol.Shedder() != nil {
+		paragraph("Load shedding:", []string{
+			"while the service is overloaded, some requests get 503 and are not charged",
+			"the lowest priority goes first and, within a priority, the heaviest caller",
+			"only the proxy, the middleware and the gRPC interceptors shed; /v1/check, /v1/auth, --grpc and replay do not",
+		})
+	}
 	var warnings []string
 	for _, w := range pol.Warnings() {
 		warnings = append(warnings, w.String())

@@ -4,12 +4,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirhttp"
 )
@@ -32,12 +32,29 @@ func merge(verdicts []*policy.Verdict) *policy.Verdict {
 			whole.Never, whole.RetryAfter = v.Never, v.RetryAfter
 		}
 	}
+	showEachRuleOnce(whole)
 	return whole
+}
+
+// showEachRuleOnce hides all but the tightest standing under each rule, since a name may stand only once in a header.
+func showEachRuleOnce(v *policy.Verdict) {
+	shown := map[int]*policy.Standing{}
+	for i := range v.Limits {
+		switch s, other := &v.Limits[i], shown[v.Limits[i].Index]; {
+		case !s.Shown:
+		case other == nil:
+			shown[s.Index] = s
+		case s.Refused && other.Refused && s.RetryAfter <= other.RetryAfter, !tighter(s, other, v):
+			s.Shown = false
+		default:
+			other.Shown, shown[s.Index] = false, s
+		}
+	}
 }
 
 func (s *ruleSet) answer(call *rlsv3.RateLimitRequest, parts []part, verdicts []*policy.Verdict) *rlsv3.RateLimitResponse {
 	v := merge(verdicts)
-	answer := &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK, ResponseHeadersToAdd: headersOf(v)}
+	answer := &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK, ResponseHeadersToAdd: s.headersOf(v)}
 	switch {
 	case !v.Allowed:
 		answer.OverallCode = rlsv3.RateLimitResponse_OVER_LIMIT
@@ -94,42 +111,45 @@ func statusOf(s *policy.Standing, v *policy.Verdict) *descriptorStatus {
 		status.CurrentLimit, status.LimitRemaining = CurrentLimit(s.Rule, s.Limit), Clamp(s.Remaining)
 	}
 	if !s.Refused {
-		status.DurationUntilReset = &durationpb.Duration{Seconds: Seconds(s.ResetAfter)}
+		status.DurationUntilReset = &durationpb.Duration{Seconds: header.Seconds(s.ResetAfter)}
 		return status
 	}
 	status.Code = rlsv3.RateLimitResponse_OVER_LIMIT
 	if v.Never == nil { // Envoy makes its Retry-After of this
-		status.DurationUntilReset = &durationpb.Duration{Seconds: max(Seconds(s.RetryAfter), 1)}
+		status.DurationUntilReset = &durationpb.Duration{Seconds: header.RetrySeconds(s.RetryAfter)}
 	}
 	return status
 }
 
-func headersOf(v *policy.Verdict) []*corev3.HeaderValue {
+// fieldNames are in lower case, as Envoy wants them.
+var fieldNames = func() (names [header.FieldCount]string) {
+	for i, name := range header.FieldNames {
+		names[i] = strings.ToLower(name)
+	}
+	return names
+}()
+
+func (s *ruleSet) headersOf(v *policy.Verdict) []*corev3.HeaderValue {
 	var headers []*corev3.HeaderValue
-	if s := v.Tightest(); s != nil {
-		headers = []*corev3.HeaderValue{
-			number("x-ratelimit-limit", s.Limit.Capacity()), number("x-ratelimit-remaining", s.Remaining), number("x-ratelimit-reset", resetTime(s)),
+	if tightest := v.Tightest(); tightest != nil {
+		var fields header.Fields
+		fields.Format(s.quotas, v, tightest)
+		values := new([header.FieldCount]corev3.HeaderValue)
+		headers = make([]*corev3.HeaderValue, len(values), len(values)+1)
+		for i := range values {
+			values[i].Key, values[i].Value, headers[i] = fieldNames[i], fields[i], &values[i]
 		}
 	}
 	if !v.Allowed && v.Never == nil {
-		headers = append(headers, number(retryAfter, max(Seconds(v.RetryAfter), 1)))
+		headers = append(headers, number(retryAfter, header.RetrySeconds(v.RetryAfter)))
 	}
 	return headers
 }
 
-// resetTime returns the Unix second by which s is whole again.
-func resetTime(s *policy.Standing) int64 {
-	reset := time.Now().Add(s.ResetAfter)
-	if start, _ := s.Limit.Window(reset); !start.IsZero() && s.Limit.Period()%time.Second == 0 {
-		return reset.Round(time.Second).Unix() // a window ends on the second, and the store read its clock a moment ago
-	}
-	return reset.Add(time.Second - 1).Unix()
-}
-
 const retryAfter = "retry-after"
 
-func number(header string, n int64) *corev3.HeaderValue {
-	return &corev3.HeaderValue{Key: header, Value: strconv.FormatInt(n, 10)}
+func number(name string, n int64) *corev3.HeaderValue {
+	return &corev3.HeaderValue{Key: name, Value: strconv.FormatInt(n, 10)}
 }
 
 // unjudged refuses a call, with the reason for the client. With no retrySeconds, no wait will help.

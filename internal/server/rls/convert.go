@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
 )
 
 // A Unit is one of Envoy's units of time.
@@ -65,6 +66,4 @@ func Clamp(n int64) uint32 {
 }
 
 // Seconds rounds d up to whole seconds. Envoy drops any fraction, and a client told too little comes back too early.
-func Seconds(d time.Duration) int64 {
-	return int64((d + time.Second - 1) / time.Second)
-}
+func Seconds(d time.Duration) int64 { return header.Seconds(d) }

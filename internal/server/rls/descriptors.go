@@ -9,6 +9,7 @@ import (
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 )
 
@@ -84,8 +85,8 @@ func appendValues(dst []string, descriptors []*descriptor, a *policy.Attribute) 
 func valueOf(entry *commonv3.RateLimitDescriptor_Entry, a *policy.Attribute) (string, bool) {
 	key, value := entry.GetKey(), entry.GetValue()
 	if a.Kind == policy.KindBearer && (strings.EqualFold(key, "header.authorization") || strings.EqualFold(key, a.Name)) {
-		if i := strings.IndexAny(value, " \t"); i > 0 && strings.EqualFold(value[:i], "Bearer") {
-			return strings.TrimSpace(value[i:]), true
+		if token, ok := header.Bearer(value); ok {
+			return token, true
 		}
 	}
 	return value, key == a.Name || a.Kind == policy.KindIP && key == remoteAddress ||

@@ -2,13 +2,10 @@ package rls
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"strings"
 	"time"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -19,6 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/internal/server"
 )
 
@@ -69,22 +67,18 @@ func RequireToken(token string, log *slog.Logger, next rlsv3.RateLimitServiceSer
 	if token == "" {
 		return next
 	}
-	return guarded{next, server.Throttled(log), sha256.Sum256([]byte(token))}
+	return guarded{next, server.Throttled(log), header.NewToken(token)}
 }
 
 type guarded struct {
 	next rlsv3.RateLimitServiceServer
 	log  *slog.Logger
-	want [sha256.Size]byte // comparing digests hides the token's length too
+	want header.Token
 }
 
 func (g guarded) ShouldRateLimit(ctx context.Context, call *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
-	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) == 1 {
-		scheme, given, _ := strings.Cut(values[0], " ")
-		got := sha256.Sum256([]byte(strings.TrimSpace(given)))
-		if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(got[:], g.want[:]) == 1 {
-			return g.next.ShouldRateLimit(ctx, call)
-		}
+	if g.want.Authorizes(metadata.ValueFromIncomingContext(ctx, "authorization")) {
+		return g.next.ShouldRateLimit(ctx, call)
 	}
 	g.log.Warn("a gRPC call has a missing or wrong token, and was not judged")
 	return nil, status.Error(codes.Unauthenticated, `the token is missing or wrong; send "authorization: Bearer <token>"`)

@@ -7,13 +7,15 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/policy"
 )
 
 // A ruleSet is a policy, with what the service needs to know of its rules.
 type ruleSet struct {
 	*policy.Policy
-	rules []rule // by Standing.Index
+	rules  []rule // by Standing.Index
+	quotas []header.Quota
 }
 
 type rule struct {
@@ -25,7 +27,7 @@ type rule struct {
 
 func newRuleSet(pol *policy.Policy) *ruleSet {
 	written := pol.Rules()
-	set := &ruleSet{pol, make([]rule, len(written))}
+	set := &ruleSet{pol, make([]rule, len(written)), header.QuotasOf(pol)}
 	attributes := map[string]*policy.Attribute{}
 	for _, a := range pol.Attributes() {
 		attributes[a.Name] = a
@@ -57,6 +59,9 @@ func (s *ruleSet) nameMisfits(log *slog.Logger) {
 		misfit(len(r.RefundIf) > 0, "Envoy does not report the response, so refund_if gives nothing back")
 		misfit(r.Settle != "", "Envoy does not report the response, so the estimate stands unless a descriptor has its own hits_addend")
 		misfit(r.Response != nil && r.Response.Status != 0, "Envoy chooses the status of a refusal, so response.status is not used")
+	}
+	if s.Shedder() != nil {
+		log.Warn("--grpc does not shed load, since Envoy does not report a request's end")
 	}
 	for _, a := range s.Attributes() {
 		if a.Kind == policy.KindBody {

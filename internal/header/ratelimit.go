@@ -1,4 +1,6 @@
-package weirhttp
+// Package header reads and writes the headers that HTTP, gRPC and Envoy share: the
+// client's address, bearer tokens, and where a client stands with its limits.
+package header
 
 import (
 	"math/bits"
@@ -9,74 +11,75 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// The rate limit headers, by their place in [fields].
+// The rate limit headers, by their place in [Fields].
 const (
-	fieldLimit = iota
-	fieldRemaining
-	fieldReset
-	fieldStanding // RateLimit
-	fieldPolicy   // RateLimit-Policy
-	fieldCount
+	Limit = iota
+	Remaining
+	Reset
+	Standing // RateLimit
+	Policy   // RateLimit-Policy
+	FieldCount
 )
 
-// fieldNames are spelled as http.Header spells them.
-var fieldNames = [fieldCount]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy"}
+// FieldNames are spelled as http.Header spells them.
+var FieldNames = [FieldCount]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy"}
 
-// fields holds one answer's header values: all of them, or none.
-type fields [fieldCount]string
+// Fields holds one answer's header values: all of them, or none.
+type Fields [FieldCount]string
 
-// A quota is a rule's item in RateLimit-Policy, formatted ahead.
-type quota struct {
+// A Quota is a rule's item in RateLimit-Policy, formatted ahead.
+type Quota struct {
 	limit weir.Limit // zero if the item changes with the date
 	item  string
 }
 
-func quotasOf(pol *policy.Policy) []quota {
+// QuotasOf returns the quotas of pol's rules, in their order.
+func QuotasOf(pol *policy.Policy) []Quota {
 	rules := pol.Rules()
-	quotas := make([]quota, len(rules))
+	quotas := make([]Quota, len(rules))
 	for i, r := range rules {
 		switch r.Limit.Algorithm() {
 		case weir.AlgoBlocked, weir.AlgoUnlimited, weir.AlgoCalendar:
 		default:
-			quotas[i] = quota{r.Limit, string(appendQuota(nil, r.Name, r.Limit, time.Time{}))}
+			quotas[i] = Quota{r.Limit, string(appendQuota(nil, r.Name, r.Limit, time.Time{}))}
 		}
 	}
 	return quotas
 }
 
-// format sets f for v, as parts of one string.
-func (f *fields) format(quotas []quota, v *policy.Verdict, tightest *policy.Standing) {
+// Format sets f for v, as parts of one string. tightest is v.Tightest().
+func (f *Fields) Format(quotas []Quota, v *policy.Verdict, tightest *policy.Standing) {
 	if tightest == nil {
 		return
 	}
 	now := time.Now()
-	var ends [fieldCount]int
+	var ends [FieldCount]int
 	b := make([]byte, 0, 256)
 	b = strconv.AppendInt(b, tightest.Limit.Capacity(), 10)
-	ends[fieldLimit] = len(b)
+	ends[Limit] = len(b)
 	b = strconv.AppendInt(b, tightest.Remaining, 10)
-	ends[fieldRemaining] = len(b)
+	ends[Remaining] = len(b)
 	b = strconv.AppendInt(b, resetTime(tightest, now), 10)
-	ends[fieldReset] = len(b)
+	ends[Reset] = len(b)
 	for i := range v.Limits {
 		if s := &v.Limits[i]; s.Shown {
-			b = appendStanding(appendSeparator(b, ends[fieldReset]), s, v)
+			b = appendStanding(appendSeparator(b, ends[Reset]), s, v)
 		}
 	}
-	ends[fieldStanding] = len(b)
+	ends[Standing] = len(b)
 	for i := range v.Limits {
 		s := &v.Limits[i]
 		if !s.Shown {
 			continue
 		}
-		b = appendSeparator(b, ends[fieldStanding])
+		b = appendSeparator(b, ends[Standing])
 		if q := &quotas[s.Index]; q.limit == s.Limit {
 			b = append(b, q.item...)
 		} else {
 			b = appendQuota(b, s.Rule, s.Limit, now)
 		}
 	}
-	ends[fieldPolicy] = len(b)
+	ends[Policy] = len(b)
 
 	all, start := string(b), 0
 	for i, end := range ends {
@@ -112,11 +115,11 @@ func appendStanding(b []byte, s *policy.Standing, v *policy.Verdict) []byte {
 	if s.Limit.Algorithm() == weir.AlgoConcurrent {
 		return append(append(b, ";r="...), available...)
 	}
-	window := seconds(s.ResetAfter)
+	window := Seconds(s.ResetAfter)
 	if !v.Allowed && v.Never == nil { // Retry-After is never less than a window
-		window = min(window, retrySeconds(v.RetryAfter))
+		window = min(window, RetrySeconds(v.RetryAfter))
 		if s.Refused {
-			window = retrySeconds(s.RetryAfter)
+			window = RetrySeconds(s.RetryAfter)
 		}
 	}
 	b = append(b, ";w="...)
@@ -146,7 +149,7 @@ func appendQuota(b []byte, name string, l weir.Limit, now time.Time) []byte {
 		start, end := l.Window(now)
 		period = end.Sub(start)
 	}
-	window := seconds(period)
+	window := Seconds(period)
 	hi, lo := bits.Mul64(uint64(l.Count()), uint64(window)*uint64(time.Second))
 	count, _ := bits.Div64(hi, lo, uint64(period))
 	b = strconv.AppendUint(b, min(count, maxFieldInteger), 10)
@@ -165,8 +168,8 @@ func appendQuoted(b []byte, rule string) []byte {
 	return append(append(append(b, '"'), rule...), '"')
 }
 
-// seconds rounds d up.
-func seconds(d time.Duration) int64 {
+// Seconds rounds d up, since a client that is told too little comes back too early.
+func Seconds(d time.Duration) int64 {
 	whole := int64(d / time.Second)
 	if d%time.Second > 0 {
 		whole++
@@ -174,5 +177,5 @@ func seconds(d time.Duration) int64 {
 	return whole
 }
 
-// retrySeconds is never 0, which would invite a retry at once.
-func retrySeconds(d time.Duration) int64 { return max(seconds(d), 1) }
+// RetrySeconds is never 0, which would invite a retry at once.
+func RetrySeconds(d time.Duration) int64 { return max(Seconds(d), 1) }
