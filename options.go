@@ -79,3 +79,8 @@ func (c *config) validate(name string, limit Limit) error {
 	}
 	return nil
 }
+
+// WithStoreOf keeps the counts in other's store, with its timeout and its local store.
+func WithStoreOf(other *Limiter) Option {
+	return func(c *config) { c.store, c.timeout, c.local = other.store, other.timeout, other.local }
+}

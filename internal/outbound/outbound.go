@@ -1,0 +1,185 @@
+// Package outbound is how to be a good client, whatever the protocol: wait for a turn, keep
+// within what the partner says is left, pause when it refuses, and retry within a budget.
+//
+//	call := client.Call(key, cost, weir.Limit{})
+//	err := call.Wait(ctx)
+//	for err == nil {
+//		// send
+//		if !call.Heard(ctx, answer) || !safeToSendAgain {
+//			break // and call.Done() once the answer has been read
+//		}
+//		err = call.Retry(ctx)
+//	}
+package outbound
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// The defaults of a [Config].
+const (
+	DefaultRetries  = 3
+	DefaultMaxPause = time.Hour
+)
+
+const (
+	firstBackoff = time.Second
+	maxBackoff   = 30 * time.Second
+
+	// A client may make retryBurst retries, and earns one back for every retryPrice accepted calls.
+	retryBurst = 100
+	retryPrice = 5
+)
+
+// ErrNoRetry is a retry that the client's budget has no room for.
+var ErrNoRetry = errors.New("weir: the retry budget is spent")
+
+// Config tunes a [Client].
+type Config struct {
+	Retries  int           // the most for one call; 0 is none
+	MaxPause time.Duration // the longest pause obeyed; DefaultMaxPause unless positive
+}
+
+// A Client paces calls by one limiter. It is safe for concurrent use.
+type Client struct {
+	limiter   *weir.Limiter
+	config    Config
+	retryDebt atomic.Int64 // in accepted calls
+	partners  partners
+}
+
+// New returns a client that waits on lim.
+func New(lim *weir.Limiter, config Config) *Client {
+	if config.MaxPause <= 0 {
+		config.MaxPause = DefaultMaxPause
+	}
+	config.MaxPause = min(config.MaxPause, weir.MaxPause)
+	c := &Client{limiter: lim, config: config}
+	c.partners.init(lim)
+	return c
+}
+
+// An Answer is what the partner said to one attempt. The zero Answer accepts it and says no more.
+type Answer struct {
+	Refused    bool          // it asks the client to slow down
+	Timed      bool          // RetryAfter is set; a refusal without it gets a backoff
+	RetryAfter time.Duration // 0 or less is at once
+	Quotas     []Quota
+}
+
+// A Quota is one of the partner's budgets, counted in calls, after the call that it answers.
+type Quota struct {
+	Limit     int64 // 0 if unknown
+	Remaining int64
+	Reset     time.Duration // until it is renewed
+}
+
+// A Call is one request and its retries. It is not safe for concurrent use.
+type Call struct {
+	client  *Client
+	limiter *weir.Limiter
+	key     string
+	cost    int64
+	retries int
+	slot    *weir.Hold
+	stamp   stamp
+}
+
+// Call returns a call that costs cost under key. limit, unless it is zero, replaces the
+// limiter's. A concurrency limit is charged cost slots.
+func (c *Client) Call(key string, cost int64, limit weir.Limit) Call {
+	lim := c.limiter
+	if !limit.IsZero() && limit != lim.Limit() {
+		lim = lim.With(limit)
+	}
+	return Call{client: c, limiter: lim, key: key, cost: cost}
+}
+
+// Wait blocks until the call may be sent. Its errors are those of [weir.Limiter.Acquire].
+// After a nil error, call Done.
+func (c *Call) Wait(ctx context.Context) error {
+	c.stamp = stamp{}
+	if p := c.client.partners.find(c.key); p != nil {
+		return c.waitFor(ctx, p, nil)
+	}
+	var err error
+	if c.limiter.Limit().Algorithm() == weir.AlgoConcurrent {
+		c.slot, err = c.limiter.Acquire(ctx, c.key, c.cost)
+	} else {
+		err = c.limiter.WaitN(ctx, c.key, c.cost)
+	}
+	if p := c.client.partners.find(c.key); p != nil && err == nil { // it spoke up during the wait
+		turn := c.slot
+		if c.slot = nil; turn == nil {
+			turn = new(weir.Hold)
+		}
+		return c.waitFor(ctx, p, turn)
+	}
+	return err
+}
+
+// Heard takes in the partner's answer, pausing the key if it says so. It reports whether the
+// call was refused and is worth a Retry: it has retries left, and the pause ends before ctx does.
+func (c *Call) Heard(ctx context.Context, a Answer) (retry bool) {
+	client := c.client
+	if !a.Refused {
+		if client.retryDebt.Load() > 0 {
+			client.retryDebt.Add(-1)
+		}
+		c.learn(ctx, a.Quotas, true)
+		return false
+	}
+	pause := a.RetryAfter
+	if !a.Timed {
+		pause = backoff(c.retries)
+	}
+	c.pause(ctx, c.limiter, pause)
+	c.learn(ctx, a.Quotas, !a.Timed)
+	return c.retries < client.config.Retries && (!a.Timed || pause <= client.config.MaxPause) && inTime(ctx, pause)
+}
+
+// Retry is Done and then Wait, for one more attempt. After an error, which may be
+// [ErrNoRetry], the caller should be given the refusal.
+func (c *Call) Retry(ctx context.Context) error {
+	c.Done()
+	debt := &c.client.retryDebt
+	if debt.Add(retryPrice) > retryBurst*retryPrice {
+		debt.Add(-retryPrice)
+		return ErrNoRetry
+	}
+	c.retries++
+	return c.Wait(ctx)
+}
+
+// Done frees the call's concurrency slot, if it has one. It may be called again.
+func (c *Call) Done() {
+	_ = c.slot.Release(context.Background()) // or else the slot expires
+}
+
+// Slot returns the concurrency slot that Done would free, or nil.
+func (c *Call) Slot() *weir.Hold { return c.slot }
+
+// pause holds the call's key on lim for the fleet, even if the caller has left.
+func (c *Call) pause(ctx context.Context, lim *weir.Limiter, d time.Duration) {
+	if d > 0 {
+		// If the store fails, the limiter's failure mode decides what is sent.
+		_ = lim.Pause(context.WithoutCancel(ctx), c.key, min(d, c.client.config.MaxPause))
+	}
+}
+
+// backoff returns a time in the upper half of a span that doubles with each retry.
+func backoff(retries int) time.Duration {
+	span := min(firstBackoff<<min(retries, 16), maxBackoff)
+	return span - rand.N(span/2)
+}
+
+func inTime(ctx context.Context, wait time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return !ok || wait < time.Until(deadline)
+}
