@@ -78,6 +78,7 @@ type Quota struct {
 	Limit     int64 // 0 if unknown
 	Remaining int64
 	Reset     time.Duration // until it is renewed
+	Refills   bool          // it comes back bit by bit, and is whole after Reset
 }
 
 // A Call is one request and its retries. It is not safe for concurrent use.

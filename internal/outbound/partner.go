@@ -165,7 +165,11 @@ func (p *partner) hear(q Quota, s stamp, own weir.Limit, now time.Time) (gap tim
 	if keepsWithin(own, q, size+tail, p.window) {
 		room = countSize
 	} else if room <= 0 {
-		gap = time.Duration(float64(q.Reset) / math.Exp2(float64(q.Remaining*maxTail)/float64(tail)))
+		span := float64(q.Reset)
+		if q.Refills {
+			span *= float64(tail) / float64(max(size-q.Remaining, tail))
+		}
+		gap = time.Duration(span / math.Exp2(float64(q.Remaining*maxTail)/float64(tail)))
 	}
 
 	if s.sent.IsZero() || s.epoch != p.epoch {

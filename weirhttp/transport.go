@@ -1,0 +1,148 @@
+package weirhttp
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/outbound"
+)
+
+// A Transport is an [http.RoundTripper] that stays inside a partner's quota. It is safe for concurrent use.
+type Transport struct {
+	transportSettings
+	client *outbound.Client
+}
+
+// NewTransport returns a transport whose requests wait for their turn on lim, keyed by host.
+// A concurrency slot is held until the response's body is closed. A wait that cannot end
+// before the request's deadline fails at once with [weir.ErrDeadline].
+//
+// It slows down as the partner's quota headers near zero. A refusal pauses the key for all who
+// share lim's store, and the request is sent again if that is safe; if not, the caller gets the refusal.
+func NewTransport(lim *weir.Limiter, opts ...TransportOption) *Transport {
+	t := new(Transport)
+	t.config.Retries = outbound.DefaultRetries
+	for _, opt := range opts {
+		opt(&t.transportSettings)
+	}
+	if t.base == nil {
+		t.base = http.DefaultTransport
+	}
+	t.client = outbound.New(lim, t.config)
+	return t
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	ctx, cost := r.Context(), int64(1)
+	if t.cost != nil {
+		cost = t.cost(r)
+	}
+	call := t.call(r, cost)
+	if err := call.Wait(ctx); err != nil {
+		closeRequest(r)
+		return nil, err
+	}
+	for {
+		resp, err := t.send(r, call.Slot())
+		if err != nil {
+			return nil, err
+		}
+		if !call.Heard(ctx, answerOf(resp, cost)) || !safeToResend(r, resp) || !detachBody(resp) {
+			return resp, nil
+		}
+		if r = rewound(r); r == nil {
+			return resp, nil
+		}
+		if err := call.Retry(ctx); err != nil {
+			closeRequest(r)
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+			return resp, nil
+		}
+	}
+}
+
+// CloseIdleConnections closes those of the base transport.
+func (t *Transport) CloseIdleConnections() {
+	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+func (t *Transport) call(r *http.Request, cost int64) outbound.Call {
+	host := hostOf(r.URL)
+	key, limit := host, weir.Limit{}
+	if t.key != nil {
+		if own := t.key(r); own != "" {
+			key = own
+		}
+	}
+	if t.limit != nil {
+		limit = t.limit(host)
+	}
+	return t.client.Call(key, cost, limit)
+}
+
+// hostOf gives every spelling of a host one name.
+func hostOf(u *url.URL) string {
+	if u == nil {
+		return ""
+	}
+	host := u.Host
+	switch u.Scheme {
+	case "https":
+		host = strings.TrimSuffix(host, ":443")
+	case "http":
+		host = strings.TrimSuffix(host, ":80")
+	}
+	return strings.ToLower(strings.Replace(strings.TrimRight(host, ".:"), ".:", ":", 1))
+}
+
+// send makes one attempt. slot, if there is one, is freed when the attempt fails or its body is closed.
+func (t *Transport) send(r *http.Request, slot *weir.Hold) (*http.Response, error) {
+	if slot == nil {
+		return t.base.RoundTrip(r)
+	}
+	held := &heldBody{slot: slot}
+	defer func() {
+		if held.ReadCloser == nil {
+			held.free()
+		}
+	}()
+	resp, err := t.base.RoundTrip(r)
+	if err != nil || resp.Body == nil {
+		return resp, err
+	}
+	held.ReadCloser, resp.Body = resp.Body, held
+	if conn, upgraded := held.ReadCloser.(io.Writer); upgraded {
+		resp.Body = struct {
+			*heldBody
+			io.Writer
+		}{held, conn}
+	}
+	return resp, nil
+}
+
+type heldBody struct {
+	io.ReadCloser
+	slot *weir.Hold
+}
+
+func (b *heldBody) Close() error {
+	defer b.free()
+	return b.ReadCloser.Close()
+}
+
+func (b *heldBody) free() { _ = b.slot.Release(context.Background()) } // or else the slot expires
+
+func closeRequest(r *http.Request) {
+	if r.Body != nil {
+		_ = r.Body.Close()
+	}
+}
