@@ -150,6 +150,11 @@ func TestOnlyTrustedProxiesNameTheClient(t *testing.T) {
 	r.expect(codes.ResourceExhausted, xff, "203.0.113.3, 203.0.113.1", xff, "10.0.0.1")
 	r.expect(codes.OK)
 	r.expect(codes.ResourceExhausted, xff, "203.0.113.4, junk")
+
+	r = start(t, weirgrpc.Limit(limiter(t, "1/day"), weirgrpc.WithTrustedProxies("private"), weirgrpc.WithClientIPHeader("forwarded")))
+	r.expect(codes.OK, "forwarded", "for=203.0.113.1")
+	r.expect(codes.OK, "forwarded", `for="[2001:db8::1]:80";proto=https`)
+	r.expect(codes.ResourceExhausted, "forwarded", "for=203.0.113.3, for=203.0.113.1")
 }
 
 func TestAttributesOfACall(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/shed"
 )
 
 var tenAMinute = policy.SingleLimit(weir.MustLimit("10/min"))
@@ -188,4 +189,11 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("got %+v, %v; alone %+v, %v", got, err, want, wantErr)
 		}
 	})
+}
+
+func TestReplaySaysThatItDoesNotShed(t *testing.T) {
+	r, err := replayTexts(t, policy.Config{Shed: shed.New()}, Options{}, logLine(1, 0))
+	if err != nil || r.Allowed != 1 || !strings.Contains(r.Caveats(), "does not shed") {
+		t.Errorf("got %+v, %v", r, err)
+	}
 }

@@ -19,8 +19,10 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server/rls"
+	"github.com/weir/weir/internal/shedtest"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
+	"github.com/weir/weir/shed"
 )
 
 type descriptor = commonv3.RateLimitDescriptor
@@ -264,4 +266,24 @@ func TestCurrentLimit(t *testing.T) {
 			t.Errorf("%s is %v, want %v", text, got, want)
 		}
 	}
+}
+
+func TestAnswerHasTheIETFFieldsWithEachRuleOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `{name: user, key: user, limit: 5/min}`)
+		r.expect(callOf(entries("user=b")), ok, 4)
+		answer := r.expect(callOf(costing(1, "user=a"), costing(1, "user=b")), ok, 4, 3)
+		if header(answer, "ratelimit") != `"user";a=3;w=24;r=3;t=24` || header(answer, "ratelimit-policy") != `"user";q=5;w=60` {
+			t.Errorf("the headers are %v", answer.ResponseHeadersToAdd)
+		}
+	})
+}
+
+func TestServiceSaysThatItDoesNotShed(t *testing.T) {
+	r := newRig(t, "")
+	r.expectLogged(0, "does not shed")
+	r.policy, _ = policy.New(policy.Config{Shed: shed.New()})
+	shedtest.Fill(t, r.policy.Shedder())
+	r.expect(callOf(entries("a=b")), ok)
+	r.expectLogged(1, "does not shed")
 }
