@@ -108,8 +108,12 @@ func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, certi
 				return nil, fmt.Errorf("--upstream-ca: %w", err)
 			}
 		}
+		handler, err := c.proxyHandler(policies, stores, config)
+		if err != nil {
+			return nil, err
+		}
 		endpoints = append(endpoints, server.Endpoint{
-			Name: "proxy", Address: string(c.Listen), Handler: proxy.New(policies, config),
+			Name: "proxy", Address: string(c.Listen), Handler: handler,
 			TLS: certificate, ClientTimeout: c.ClientTimeout, Streams: true,
 		})
 	} else if err := c.validateWithoutProxy(); err != nil {

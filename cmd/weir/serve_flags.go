@@ -27,6 +27,9 @@ type serveCommand struct {
 	HostHeader      proxy.HostHeader `group:"Proxy" default:"auto" enum:"auto,client,upstream" help:"Whose name the upstream gets as Host: client, upstream, or auto (upstream for https)."`
 	UpstreamTimeout time.Duration    `group:"Proxy" default:"10m" help:"How long the upstream may take to start its answer; 0 for no bound."`
 
+	Egress  bool           `group:"Egress" help:"Treat --upstream as a partner: all requests share --limit, wait for their turn, and obey its 429s and quota headers."`
+	MaxWait *time.Duration `group:"Egress" placeholder:"30s" help:"With --egress: how long after its arrival a request may still be sent, or sent again."`
+
 	API      address `group:"Decision API" default:"127.0.0.1:8081" help:"The API's address, or off."`
 	APIToken string  `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
 	NoAuth   bool    `group:"Decision API" help:"Serve a non-loopback address with no token."`
@@ -51,6 +54,9 @@ func (c *serveCommand) proxyIsOn(pol *policy.Policy) bool {
 
 // Validate refuses flags that contradict each other or would have no effect.
 func (c *serveCommand) Validate() error {
+	if err := c.validateEgress(); err != nil {
+		return err
+	}
 	if err := c.rules().exactlyOne(); errors.Is(err, errNoRules) {
 		return fmt.Errorf("%w, or try --demo", err)
 	} else if err != nil {

@@ -24,6 +24,7 @@ type stores struct {
 	dir     *state.Dir        // nil with Redis, or with --state none
 	counts  *state.Counts     // likewise
 	options []policy.Option
+	limiter []weir.Option // the same, for a limiter outside the policy
 }
 
 // open opens the stores. identity names the rules, for the default state directory.
@@ -52,10 +53,9 @@ func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err erro
 		}
 		store = s.redis
 	}
-	s.options = []policy.Option{
-		policy.WithStore(store),
-		policy.WithLimiterOptions(weir.WithTimeout(f.StoreTimeout), weir.OnStoreError(f.OnStoreError), weir.WithLocalStore(s.memory)),
-	}
+	onFailure := []weir.Option{weir.WithTimeout(f.StoreTimeout), weir.OnStoreError(f.OnStoreError), weir.WithLocalStore(s.memory)}
+	s.options = []policy.Option{policy.WithStore(store), policy.WithLimiterOptions(onFailure...)}
+	s.limiter = slices.Concat(onFailure, []weir.Option{weir.WithStore(store)})
 	return s, nil
 }
 

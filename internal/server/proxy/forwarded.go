@@ -30,7 +30,7 @@ func setForwarded(out http.Header, in *http.Request, pol *policy.Policy) {
 		}
 	} else {
 		for name := range out {
-			if isForwardingClaim(name, pol) {
+			if isForwardingClaim(name, pol.ClientIPHeader()) {
 				delete(out, name)
 			}
 		}
@@ -41,13 +41,13 @@ func setForwarded(out http.Header, in *http.Request, pol *policy.Policy) {
 
 // isForwardingClaim reports whether a header is one that services take as a
 // proxy's word about the client.
-func isForwardingClaim(name string, pol *policy.Policy) bool {
+func isForwardingClaim(name, clientIPHeader string) bool {
 	if strings.Contains(name, "_") {
 		// CGI, WSGI and Rack read X_Real_IP as X-Real-IP.
 		name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 	}
 	switch name {
-	case "Forwarded", "X-Real-Ip", "X-Client-Ip", "Client-Ip", "True-Client-Ip", "Cf-Connecting-Ip", pol.ClientIPHeader():
+	case "Forwarded", "X-Real-Ip", "X-Client-Ip", "Client-Ip", "True-Client-Ip", "Cf-Connecting-Ip", clientIPHeader:
 		return true
 	}
 	return strings.HasPrefix(name, "X-Forwarded-")

@@ -119,7 +119,11 @@ func (to *route) rewrite(r *httputil.ProxyRequest) {
 		r.Out.Host = ""
 	}
 	setForwarded(r.Out.Header, r.In, to.policy)
-	// Other upgrades, h2c above all, would carry further requests past the policy.
+	upgradeOnlyToWebSocket(r)
+}
+
+// upgradeOnlyToWebSocket drops other upgrades, which, h2c above all, would carry further requests past the limits.
+func upgradeOnlyToWebSocket(r *httputil.ProxyRequest) {
 	if isWebSocket := strings.EqualFold(r.Out.Header.Get("Upgrade"), "websocket") && r.In.ContentLength == 0; !isWebSocket {
 		delete(r.Out.Header, "Upgrade")
 		delete(r.Out.Header, "Connection")

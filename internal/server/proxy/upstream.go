@@ -43,6 +43,15 @@ func (u Upstream) IsZero() bool { return u == Upstream{} }
 
 func (u Upstream) String() string { return u.scheme + "://" + u.host + u.basePath }
 
+// name is u's host in lower case, with its port unless that is the default.
+func (u Upstream) name() string {
+	port := ":80"
+	if u.scheme == "https" {
+		port = ":443"
+	}
+	return strings.ToLower(strings.TrimSuffix(u.host, port))
+}
+
 // aim points out at u, with the path and query that the client sent in in.
 func (u Upstream) aim(out, in *url.URL) {
 	*out = url.URL{Scheme: u.scheme, Host: u.host, RawQuery: in.RawQuery, ForceQuery: in.ForceQuery}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/server/proxy"
+	"github.com/weir/weir/policy"
+)
+
+const defaultMaxWait = 30 * time.Second
+
+func (c *serveCommand) validateEgress() error {
+	switch {
+	case !c.Egress && c.MaxWait != nil:
+		return errors.New("--max-wait goes with --egress; to delay a service's own clients, set max_delay in a policy")
+	case !c.Egress:
+		return nil
+	case c.Policy != "":
+		return errors.New("--egress takes --limit, not --policy: it keeps one quota for all callers; to limit each caller too, put another weir serve in front")
+	case c.Upstream.IsZero():
+		return errors.New("--egress needs --upstream, the partner's URL")
+	case c.Limit == "":
+		return errors.New("--egress needs --limit, the partner's quota, such as 10/s")
+	case c.Listen == off:
+		return errors.New("--egress needs an address for --listen")
+	case len(c.TrustedProxies) > 0:
+		return errors.New("--egress does not tell callers apart; leave out --trusted-proxies")
+	case c.HostHeader == proxy.HostClient:
+		return errors.New("--egress always sends the partner's own name; leave out --host-header client")
+	case c.MaxWait != nil && *c.MaxWait <= 0:
+		return errors.New("--max-wait must be more than 0")
+	}
+	return nil
+}
+
+// proxyHandler returns the reverse proxy or, with --egress, the egress proxy.
+func (c *serveCommand) proxyHandler(policies policy.Provider, stores *stores, config proxy.Config) (http.Handler, error) {
+	if !c.Egress {
+		return proxy.New(policies, config), nil
+	}
+	rule := policies.Current().Rules()[0] // that of --limit, so the API draws on the same count
+	lim, err := weir.New(rule.Name, rule.Limit, stores.limiter...)
+	if err != nil {
+		return nil, err
+	}
+	maxWait := defaultMaxWait
+	if c.MaxWait != nil {
+		maxWait = *c.MaxWait
+	}
+	return proxy.NewEgress(lim, maxWait, config), nil
+}

@@ -1,0 +1,136 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/weirhttp"
+)
+
+// A body is kept, so that it can be sent again, if it fits both of these.
+const (
+	maxKeptBody   = 4 << 20
+	maxKeptBodies = 256 << 20
+)
+
+type egress struct {
+	route
+	limiter *weir.Limiter
+	key     string
+	maxWait time.Duration
+	reverse *httputil.ReverseProxy
+	kept    *semaphore.Weighted // bytes of bodies
+}
+
+// NewEgress returns a handler that sends every request to the partner at c.Upstream when
+// lim has a turn for it, under the partner's host as the key. A request waits at most
+// maxWait. Serve it as a [server.Endpoint] with Streams set.
+func NewEgress(lim *weir.Limiter, maxWait time.Duration, c Config) http.Handler {
+	log := server.Throttled(c.Log)
+	e := &egress{
+		route:   route{upstream: c.Upstream, log: log},
+		limiter: lim, key: c.Upstream.name(), maxWait: maxWait, kept: semaphore.NewWeighted(maxKeptBodies),
+	}
+	paced := weirhttp.NewTransport(lim,
+		weirhttp.WithBase(unbound{newTransport(c, c.Upstream.scheme == "h2c")}),
+		weirhttp.WithRequestKey(func(*http.Request) string { return e.key }))
+	e.reverse = &httputil.ReverseProxy{
+		Rewrite:        e.rewrite,
+		ModifyResponse: keepTrailers,
+		Transport:      boundWait{paced, maxWait},
+		BufferPool:     bufferPool{},
+		ErrorHandler:   e.fail,
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	return cutStalls(c.ClientTimeout, onlyPaths(e))
+}
+
+func (e *egress) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength != 0 {
+		if room := roomFor(r); room > 0 && e.kept.TryAcquire(room) {
+			size, err := keepBody(r, room)
+			e.kept.Release(room - size)
+			defer e.kept.Release(size)
+			if err != nil {
+				e.route.fail(w, r, err)
+				return
+			}
+		}
+		_ = http.NewResponseController(w).EnableFullDuplex()
+	}
+	e.reverse.ServeHTTP(w, r)
+}
+
+// roomFor returns the most that keeping r's body could take, or 0 if it is not to be kept.
+func roomFor(r *http.Request) int64 {
+	switch {
+	case r.ContentLength > maxKeptBody:
+		return 0
+	case r.ContentLength > 0:
+		return r.ContentLength
+	case strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
+		return 0 // the client may wait for an answer before it sends more
+	}
+	return maxKeptBody + 1
+}
+
+// keepBody reads up to room bytes of r's body ahead. If that is all of it, r can be sent again.
+func keepBody(r *http.Request, room int64) (size int64, err error) {
+	start, err := io.ReadAll(io.LimitReader(r.Body, room))
+	if len(start) > maxKeptBody {
+		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(start), r.Body))
+	} else {
+		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(start)), nil }
+		r.Body, _ = r.GetBody()
+	}
+	return int64(len(start)), err
+}
+
+// rewrite removes all that tells of the callers' network.
+func (e *egress) rewrite(r *httputil.ProxyRequest) {
+	e.upstream.aim(r.Out.URL, r.In.URL)
+	r.Out.Host = ""
+	for name := range r.Out.Header {
+		if isForwardingClaim(name, "") || name == "Via" || name == "Weir-Degraded" || strings.HasPrefix(name, "X-Envoy-") {
+			delete(r.Out.Header, name)
+		}
+	}
+	upgradeOnlyToWebSocket(r)
+}
+
+func (e *egress) fail(w http.ResponseWriter, r *http.Request, err error) {
+	switch sent, wasSent := errors.AsType[sendError](err); {
+	case wasSent:
+		e.route.fail(w, r, sent.error)
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, weir.ErrQueueFull):
+		d, _ := e.limiter.Peek(context.WithoutCancel(r.Context()), e.key)
+		w.Header().Set("Retry-After", strconv.FormatInt(header.RetrySeconds(d.RetryAfter), 10))
+		detail := fmt.Sprintf("the partner has no turn for this request within %v (--max-wait)", e.maxWait)
+		if errors.Is(err, weir.ErrQueueFull) {
+			detail = "the queue for the partner is full"
+		}
+		server.WriteProblem(w, http.StatusTooManyRequests, detail)
+	case errors.Is(err, weir.ErrBlocked):
+		server.WriteProblem(w, http.StatusForbidden, "calls to the partner are blocked")
+	case errors.Is(err, weir.ErrStoreUnavailable), errors.Is(err, weir.ErrStoreFull):
+		e.log.Error("the limit could not be checked", "error", err)
+		w.Header().Set("Retry-After", "1")
+		server.WriteProblem(w, http.StatusServiceUnavailable, "the rate limit could not be checked")
+	default:
+		e.route.fail(w, r, err)
+	}
+}
