@@ -52,7 +52,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !call.Heard(ctx, answerOf(resp, cost)) || !safeToResend(r, resp) || !detachBody(resp) {
+		if !call.Heard(ctx, answerOf(resp, cost, make([]outbound.Quota, 0, 2))) || !safeToResend(r, resp) || !detachBody(resp) {
 			return resp, nil
 		}
 		if r = rewound(r); r == nil {

@@ -15,13 +15,12 @@ import (
 const maxRefusalBody = 1 << 20
 
 // answerOf reads what a response says of the partner's limits, for requests of the given cost.
-func answerOf(resp *http.Response, cost int64) outbound.Answer {
+// Its quotas are appended to room.
+func answerOf(resp *http.Response, cost int64, room []outbound.Quota) outbound.Answer {
 	report := quota.Parse(resp.StatusCode, resp.Header, time.Now())
-	a := outbound.Answer{Refused: report.Refused, Timed: report.HasRetryAfter, RetryAfter: report.RetryAfter}
-	if !a.Timed && quota.FromGitHub(resp.Header) {
-		if a.Refused || resp.StatusCode == http.StatusForbidden && quota.IsSecondaryLimit(peekBody(resp)) {
-			a.Refused, a.Timed, a.RetryAfter = true, true, quota.GitHubWait
-		}
+	a := outbound.Answer{Refused: report.Refused, Timed: report.HasRetryAfter, RetryAfter: report.RetryAfter, Quotas: room}
+	if resp.StatusCode == http.StatusForbidden && !a.Refused && quota.FromGitHub(resp.Header) && quota.IsSecondaryLimit(peekBody(resp)) {
+		a.Refused, a.Timed, a.RetryAfter = true, true, quota.GitHubWait
 	}
 	for _, q := range report.Quotas {
 		each := int64(1)

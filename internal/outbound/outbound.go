@@ -60,9 +60,18 @@ func New(lim *weir.Limiter, config Config) *Client {
 		config.MaxPause = DefaultMaxPause
 	}
 	config.MaxPause = min(config.MaxPause, weir.MaxPause)
-	c := &Client{limiter: lim, config: config}
+	c := &Client{limiter: pausable(lim), config: config}
 	c.partners.init(lim)
 	return c
+}
+
+// pausable replaces the limit "unlimited", which never asks the store and so would see no pause.
+func pausable(lim *weir.Limiter) *weir.Limiter {
+	if lim.Limit().Algorithm() != weir.AlgoUnlimited {
+		return lim
+	}
+	boundless, _ := weir.TokenBucket(weir.MaxCost, time.Millisecond, weir.MaxCost)
+	return lim.With(boundless)
 }
 
 // An Answer is what the partner said to one attempt. The zero Answer accepts it and says no more.
@@ -88,8 +97,11 @@ type Call struct {
 	key     string
 	cost    int64
 	retries int
+	resume  time.Time // the end of the pause after its last refusal
 	slot    *weir.Hold
 	stamp   stamp
+
+	concurrent bool // whether its limit is one of slots
 }
 
 // Call returns a call that costs cost under key. limit, unless it is zero, replaces the
@@ -97,30 +109,21 @@ type Call struct {
 func (c *Client) Call(key string, cost int64, limit weir.Limit) Call {
 	lim := c.limiter
 	if !limit.IsZero() && limit != lim.Limit() {
-		lim = lim.With(limit)
+		lim = pausable(lim.With(limit))
 	}
-	return Call{client: c, limiter: lim, key: key, cost: cost}
+	return Call{client: c, limiter: lim, key: key, cost: cost, concurrent: lim.Limit().Algorithm() == weir.AlgoConcurrent}
 }
 
 // Wait blocks until the call may be sent. Its errors are those of [weir.Limiter.Acquire].
 // After a nil error, call Done.
 func (c *Call) Wait(ctx context.Context) error {
-	c.stamp = stamp{}
+	c.stamp, c.slot = stamp{}, nil
 	if p := c.client.partners.find(c.key); p != nil {
-		return c.waitFor(ctx, p, nil)
+		return c.waitFor(ctx, p, false)
 	}
-	var err error
-	if c.limiter.Limit().Algorithm() == weir.AlgoConcurrent {
-		c.slot, err = c.limiter.Acquire(ctx, c.key, c.cost)
-	} else {
-		err = c.limiter.WaitN(ctx, c.key, c.cost)
-	}
+	err := c.takeTurn(ctx, false)
 	if p := c.client.partners.find(c.key); p != nil && err == nil { // it spoke up during the wait
-		turn := c.slot
-		if c.slot = nil; turn == nil {
-			turn = new(weir.Hold)
-		}
-		return c.waitFor(ctx, p, turn)
+		return c.waitFor(ctx, p, true)
 	}
 	return err
 }
@@ -140,6 +143,7 @@ func (c *Call) Heard(ctx context.Context, a Answer) (retry bool) {
 	if !a.Timed {
 		pause = backoff(c.retries)
 	}
+	c.resume = time.Now().Add(min(pause, client.config.MaxPause))
 	c.pause(ctx, c.limiter, pause)
 	c.learn(ctx, a.Quotas, !a.Timed)
 	return c.retries < client.config.Retries && (!a.Timed || pause <= client.config.MaxPause) && inTime(ctx, pause)
@@ -155,7 +159,18 @@ func (c *Call) Retry(ctx context.Context) error {
 		return ErrNoRetry
 	}
 	c.retries++
-	return c.Wait(ctx)
+	if err := c.Wait(ctx); err != nil {
+		return err
+	}
+	if left := time.Until(c.resume); left > 0 { // the store has not kept the pause
+		select {
+		case <-time.After(left):
+		case <-ctx.Done():
+			c.Done()
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 // Done frees the call's concurrency slot, if it has one. It may be called again.

@@ -3,6 +3,7 @@ package outbound
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/weir/weir"
@@ -10,16 +11,16 @@ import (
 
 // waitFor waits until both the call's own limit and the partner's quota have room. The own turn
 // comes last but for one look at the count, so that calls which were held back do not leave in
-// a bunch. turn is one that has been taken already, or nil.
-func (c *Call) waitFor(ctx context.Context, p *partner, turn *weir.Hold) error {
+// a bunch. hasTurn says that one has been taken already.
+func (c *Call) waitFor(ctx context.Context, p *partner, hasTurn bool) error {
 	var wait time.Duration
 	if p.waiting.Load() == 0 {
 		var err error
-		if wait, err = c.try(ctx, p, turn); wait == 0 {
+		if wait, err = c.try(ctx, p, hasTurn); wait == 0 {
 			return err
 		}
 	} else {
-		c.giveUp(ctx, turn)
+		c.giveUp(ctx)
 	}
 	if err := c.checkPauses(ctx); err != nil {
 		return err
@@ -53,7 +54,7 @@ func (c *Call) waitFor(ctx context.Context, p *partner, turn *weir.Hold) error {
 		}
 		var err error
 		if wait, err = c.ask(ctx, p, false); wait == 0 && err == nil {
-			wait, err = c.try(ctx, p, nil)
+			wait, err = c.try(ctx, p, false)
 		}
 		if wait == 0 {
 			return err
@@ -61,40 +62,51 @@ func (c *Call) waitFor(ctx context.Context, p *partner, turn *weir.Hold) error {
 	}
 }
 
-// try takes the call's own turn and then a place in the quota. It returns 0 if it is
-// done or has failed, and otherwise how long to wait before the next try.
-func (c *Call) try(ctx context.Context, p *partner, turn *weir.Hold) (wait time.Duration, err error) {
-	if turn == nil {
-		if turn, err = c.limiter.Acquire(ctx, c.key, c.cost); err != nil {
+// try takes the call's own turn, unless it has one, and then a place in the quota. It returns
+// 0 if it is done or has failed, and otherwise how long to wait before the next try.
+func (c *Call) try(ctx context.Context, p *partner, hasTurn bool) (wait time.Duration, err error) {
+	if !hasTurn {
+		if err = c.takeTurn(ctx, c.limiter.Limit().Lasting()); err != nil {
 			return 0, err
 		}
 	}
-	switch wait, err = c.ask(ctx, p, true); {
-	case wait > 0 || err != nil:
-		c.giveUp(ctx, turn)
-	case c.limiter.Limit().Algorithm() == weir.AlgoConcurrent:
-		c.slot = turn
-	default:
-		_ = turn.Release(ctx) // the charge stands, so the store is not asked
+	if wait, err = c.ask(ctx, p, true); wait > 0 || err != nil {
+		c.giveUp(ctx)
+	} else if c.slot != nil && !c.concurrent {
+		c.Done() // the charge stands
+		c.slot = nil
 	}
 	return wait, err
 }
 
-// giveUp returns a turn that will not be used. A bucket's is let go if others may be in line
-// behind it, since the next to come would get the same turn as the last of them.
-func (c *Call) giveUp(ctx context.Context, turn *weir.Hold) {
-	if turn != nil && turn.Remaining == 0 && isBucket(c.limiter.Limit()) {
-		_ = turn.Release(ctx)
-	} else {
-		_ = turn.Cancel(ctx) // if the store fails, the charge stands
+// takeTurn waits on the call's own limit. It keeps a hold on a slot, and on any charge if asked to.
+func (c *Call) takeTurn(ctx context.Context, hold bool) (err error) {
+	if !hold && !c.concurrent {
+		return c.limiter.WaitN(ctx, c.key, c.cost)
 	}
+	c.slot, err = c.limiter.Acquire(ctx, c.key, c.cost)
+	return err
 }
+
+// giveUp returns a slot or a long quota's charge that will not be used. A short limit's is let go,
+// as is a bucket's if others may be in line: the next to come would get the same turn as the last of them.
+func (c *Call) giveUp(ctx context.Context) {
+	if c.slot != nil && c.slot.Remaining == 0 && isBucket(c.limiter.Limit()) {
+		c.Done()
+	} else {
+		_ = c.slot.Cancel(ctx) // if the store fails, the charge stands
+	}
+	c.slot = nil
+}
+
+var batches = sync.Pool{New: func() any { return new(weir.Batch) }}
 
 // ask returns how long until the quota may have room. If it has now and take is set, the call is counted.
 func (c *Call) ask(ctx context.Context, p *partner, take bool) (time.Duration, error) {
 	ps := &c.client.partners
-	ceiling, transit := p.terms()
-	var b weir.Batch
+	ceiling, spacing := p.terms()
+	b := batches.Get().(*weir.Batch)
+	defer batches.Put(b)
 	decide := func(checks ...weir.Check) (err error) {
 		b.Reset()
 		for _, check := range checks {
@@ -122,7 +134,7 @@ func (c *Call) ask(ctx context.Context, p *partner, take bool) (time.Duration, e
 			return paused, nil
 		}
 	}
-	alone := ps.pace.Check(c.key, transit.Microseconds())
+	alone := ps.pace.Check(c.key, spacing.Microseconds())
 	alone.Reserve = paceSize - alone.Cost
 	if err := decide(count, alone); err != nil || b.Allowed() {
 		return 0, err

@@ -122,14 +122,15 @@ func (p *partner) outdated(at time.Time) bool {
 	return p.waiting.Load() == 0 && p.renewed.Before(at)
 }
 
-// terms returns the ceiling, and how long an answer may take.
-func (p *partner) terms() (ceiling int64, transit time.Duration) {
+// terms returns the ceiling, and the time between calls above it: enough for an answer to
+// come, and for a slow one too if the window is long enough to afford that.
+func (p *partner) terms() (ceiling int64, spacing time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.ceiling, p.transit()
+	return p.ceiling, min(max(p.window/100, p.transit()), 2*p.transit(), maxTransit)
 }
 
-func (p *partner) transit() time.Duration { return min(max(2*p.trip, minTransit), maxTransit) }
+func (p *partner) transit() time.Duration { return min(max(p.trip+p.trip/4, minTransit), maxTransit) }
 
 // read notes the fleet's count, and returns the stamp of a call that is sent now. Calls
 // overtake each other, so an answer is trusted to account only for those sent well before it.
@@ -142,9 +143,10 @@ func (p *partner) read(count int64, now time.Time) stamp {
 		p.ceiling -= p.last.count - count
 		p.settled, p.pending, p.last = max(count-1, 0), r, r
 		p.epoch++
+	case now.Sub(p.pending.at) < p.transit():
 	case now.Sub(p.last.at) >= p.transit():
 		p.settled, p.pending = p.last.count, r
-	case now.Sub(p.pending.at) >= p.transit():
+	default:
 		p.settled, p.pending = p.pending.count, r
 	}
 	p.last = reading{now, max(count, p.last.count)}
