@@ -27,11 +27,11 @@ func TestAPIAndWaitStandInOneLine(t *testing.T) {
 	check(t, err)
 	placeByAPI := func() time.Duration {
 		var verdict struct {
-			Delay time.Duration `json:"delay_ms"`
+			DelayMS int64 `json:"delay_ms"`
 		}
 		question := strings.NewReader(`{"attributes": {"key": "partner"}, "max_wait_ms": 86400000}`)
 		check(t, json.Unmarshal([]byte(send(t, http.DefaultClient, "POST", server.API+"/v1/check", question).want(200).text()), &verdict))
-		return (verdict.Delay * time.Millisecond).Round(time.Hour)
+		return (time.Duration(verdict.DelayMS) * time.Millisecond).Round(time.Hour)
 	}
 
 	check(t, lim.Wait(t.Context(), "partner"))
@@ -46,7 +46,7 @@ func TestAPIAndWaitStandInOneLine(t *testing.T) {
 
 	waited := make(chan error, 1)
 	go func() { waited <- lim.Wait(t.Context(), "partner") }()
-	t.Cleanup(func() { <-waited })
+	t.Cleanup(func() { equal(t, "the waiter was cancelled", errors.Is(<-waited, context.Canceled), true) })
 	redis.Await("Go's second turn", func() bool {
 		d, err := lim.Peek(t.Context(), "partner")
 		return err == nil && d.RetryAfter > 2*time.Hour
