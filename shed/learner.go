@@ -1,0 +1,134 @@
+package shed
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	firstLimit     = 32
+	warmupReadings = 4
+
+	// The limit, as a multiple of the calls in flight that are at work rather than waiting.
+	calmGain     = 2.0
+	burstGain    = 4.0 // while calls wait, and more in flight add no latency
+	overloadGain = 1.25
+	climbGain    = 1.6 // in overload, while more calls add no latency
+	probeGain    = 0.7
+
+	probeEvery   = 12          // readings
+	baseDoubling = time.Minute // the fastest that base rises without a probe
+)
+
+// A learner finds the concurrency limit.
+//
+// By Little's law, throughput times the latency without queueing is the number of calls that the
+// service is really working on; the limit is a little more. Latency alone cannot tell a queue from
+// slower work, so in overload the learner probes: it lowers the limit until throughput falls.
+// The queue is then gone, and the latency that remains is the service's own.
+// It lowers the limit only while calls are being shed anyway.
+type learner struct {
+	limit  int
+	base   time.Duration // mean latency without queueing; 0 until the first reading
+	window window
+
+	last       reading // in a probe, the last that still had a queue
+	readings   int
+	flat       int // readings in a row, in overload, that showed no queue
+	untilProbe int
+	probing    bool
+}
+
+// longestHold is how long a call keeps its place if it neither answers nor ends, as a long poll does not.
+func (l *learner) longestHold() time.Duration {
+	if l.readings == 0 {
+		return 30 * time.Second
+	}
+	return max(time.Second, 20*l.base, 20*l.last.latency)
+}
+
+func (l *learner) restart(now time.Time, skip int) { l.window = window{start: now, skip: skip} }
+
+// observe learns from a call's latency.
+func (l *learner) observe(now time.Time, latency time.Duration, inFlight int, shedding bool) {
+	r, ok := l.window.add(now, latency, l.readings == 0)
+	if !ok {
+		return
+	}
+	if l.readings++; l.readings == 1 {
+		l.base = r.latency
+	}
+	wasProbing := l.probing
+	switch {
+	case l.probing:
+		l.readProbe(r)
+	case shedding:
+		l.readOverload(r)
+	default:
+		l.readCalm(r, now.Sub(l.window.start))
+	}
+	skip := 0
+	if l.probing || wasProbing {
+		skip = max(inFlight, l.limit)
+	}
+	l.restart(now, skip)
+}
+
+func (l *learner) readCalm(r reading, elapsed time.Duration) {
+	gain := calmGain
+	if r.full && l.readings > 1 && r.latency < l.base*5/4 && r.inFlight() > 0.75*float64(l.limit) {
+		gain = burstGain
+	}
+	switch {
+	case r.latency < l.base:
+		l.base -= (l.base - r.latency) / 4
+	case r.full:
+	case l.readings <= warmupReadings: // the first calls to end are the fast ones
+		l.base = r.latency
+	default: // slowly, so that a growing queue does not pass for the service's nature
+		l.base += time.Duration(min(float64(r.latency-l.base)/4, float64(l.base)*float64(elapsed)/float64(baseDoubling)))
+	}
+	l.last, l.flat, l.untilProbe = r, 0, 0
+	l.limit = max(l.limit, l.places(gain, r))
+}
+
+func (l *learner) readOverload(r reading) {
+	l.last = r
+	l.untilProbe--
+	ratio := float64(r.latency) / float64(l.base)
+	if ratio > 0.75 && ratio < 1.1 {
+		gain := overloadGain
+		if l.flat++; l.flat > 2 {
+			gain = climbGain
+		}
+		l.limit = max(l.limit, l.places(gain, r))
+		return
+	}
+	l.flat = 0
+	if l.untilProbe > 0 && ratio > 1 && ratio < 1.8 {
+		l.limit = l.places(overloadGain, r)
+		return
+	}
+	l.probing = true
+	l.limit = max(1, l.limit/4, min(int(probeGain*r.throughput*l.base.Seconds()), l.limit*6/10))
+}
+
+func (l *learner) readProbe(r reading) {
+	if l.limit > 1 && r.full && r.throughput > 0.87*l.last.throughput {
+		l.last = r
+		l.limit = max(1, l.limit*6/10)
+		return
+	}
+	if ratio := float64(r.latency) / float64(l.base); ratio > 0.8 && ratio < 1.25 {
+		l.base = (l.base + r.latency) / 2 // the same again, but for noise
+	} else {
+		l.base = r.latency
+	}
+	l.probing, l.untilProbe = false, probeEvery
+	l.limit = max(l.limit, l.places(overloadGain, l.last))
+}
+
+// places returns gain times the calls that were at work. It is at least 2, so that throughput can show a rise.
+func (l *learner) places(gain float64, r reading) int {
+	return max(2, int(math.Ceil(gain*r.throughput*min(l.base, r.latency).Seconds())))
+}

@@ -1,0 +1,100 @@
+package shed
+
+import (
+	"container/list"
+	"time"
+)
+
+const (
+	priorities = int(Critical-Low) + 1
+	maxQueued  = 10_000
+
+	// A burst may wait burstLatencies times the service's latency, within these bounds.
+	burstLatencies = 10
+	minBurstWait   = 500 * time.Millisecond
+	maxBurstWait   = 30 * time.Second
+	blindWait      = 10 * time.Second // while the latency is unknown
+)
+
+// A waiter is a call in the queue. Once decided it has a permit, or is not to get one.
+type waiter struct {
+	since    time.Time
+	priority Priority
+	lane     *list.List
+	place    *list.Element // nil once decided
+	decided  chan struct{}
+	permit   *Permit
+}
+
+// A queue holds calls in a lane for each priority and weight of caller.
+//
+// It absorbs a burst in order of arrival. Once it has had to shed at some priority, waiting there
+// and below only adds latency: it serves the newest first and keeps nobody long.
+type queue struct {
+	lanes           [priorities * tiers]list.List // of *waiter, oldest first; the first lane is shed first
+	length          int
+	overloadedUntil [priorities]time.Time
+}
+
+func (q *queue) push(now time.Time, priority Priority, lightness int) *waiter {
+	w := &waiter{since: now, priority: priority, lane: &q.lanes[int(priority-Low)*tiers+lightness], decided: make(chan struct{})}
+	w.place = w.lane.PushBack(w)
+	q.length++
+	return w
+}
+
+// remove takes w out and wakes it.
+func (q *queue) remove(w *waiter) {
+	w.lane.Remove(w.place)
+	w.place = nil
+	q.length--
+	close(w.decided)
+}
+
+// best returns the next to serve. The queue must not be empty.
+func (q *queue) best(now time.Time) *waiter {
+	i := len(q.lanes) - 1
+	for q.lanes[i].Len() == 0 {
+		i--
+	}
+	w := q.lanes[i].Front().Value.(*waiter)
+	if q.overloaded(now, w.priority) {
+		return w.lane.Back().Value.(*waiter)
+	}
+	return w
+}
+
+// worst returns the next to shed. The queue must not be empty.
+func (q *queue) worst() *waiter {
+	i := 0
+	for q.lanes[i].Len() == 0 {
+		i++
+	}
+	return q.lanes[i].Front().Value.(*waiter)
+}
+
+func (q *queue) overloaded(now time.Time, priority Priority) bool {
+	return now.Before(q.overloadedUntil[priority-Low])
+}
+
+func (q *queue) noteShed(now time.Time, priority Priority, latency time.Duration) {
+	until := now.Add(burstWait(latency) / 2)
+	for p := range priority - Low + 1 {
+		q.overloadedUntil[p] = until
+	}
+}
+
+// patience returns how long a call may wait for a service of this latency, which is 0 if unknown.
+func (q *queue) patience(now time.Time, priority Priority, latency time.Duration) time.Duration {
+	if latency == 0 {
+		return blindWait
+	}
+	if q.overloaded(now, priority) {
+		return min(max(latency, time.Millisecond), maxBurstWait)
+	}
+	return burstWait(latency)
+}
+
+func burstWait(latency time.Duration) time.Duration {
+	return min(max(burstLatencies*latency, minBurstWait), maxBurstWait)
+}
