@@ -14,7 +14,7 @@ const DefaultTimeout = 50 * time.Millisecond
 type FailureMode string
 
 const (
-	// FailLocal, the default, has each process enforce the limit, or its fallback, by itself.
+	// FailLocal has each process enforce the limit, or its fallback, by itself. It is the default.
 	FailLocal FailureMode = "local"
 	// FailAllow admits every request.
 	FailAllow FailureMode = "allow"

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/outbound"
@@ -52,7 +53,9 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !call.Heard(ctx, answerOf(resp, cost, make([]outbound.Quota, 0, 2))) || !safeToResend(r, resp) || !detachBody(resp) {
+		now := time.Now()
+		answer := answerOf(resp, cost, now, make([]outbound.Quota, 0, 2))
+		if !call.HeardAt(ctx, answer, now) || !safeToResend(r, resp) || !detachBody(resp) {
 			return resp, nil
 		}
 		if r = rewound(r); r == nil {

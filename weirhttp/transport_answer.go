@@ -16,8 +16,8 @@ const maxRefusalBody = 1 << 20
 
 // answerOf reads what a response says of the partner's limits, for requests of the given cost.
 // Its quotas are appended to room.
-func answerOf(resp *http.Response, cost int64, room []outbound.Quota) outbound.Answer {
-	report := quota.Parse(resp.StatusCode, resp.Header, time.Now())
+func answerOf(resp *http.Response, cost int64, now time.Time, room []outbound.Quota) outbound.Answer {
+	report := quota.Parse(resp.StatusCode, resp.Header, now)
 	a := outbound.Answer{Refused: report.Refused, Timed: report.HasRetryAfter, RetryAfter: report.RetryAfter, Quotas: room}
 	if resp.StatusCode == http.StatusForbidden && !a.Refused && quota.FromGitHub(resp.Header) && quota.IsSecondaryLimit(peekBody(resp)) {
 		a.Refused, a.Timed, a.RetryAfter = true, true, quota.GitHubWait

@@ -95,9 +95,9 @@ func expectFailure(t *testing.T, transport http.RoundTripper, r *http.Request, w
 	}
 }
 
-func (p *partnerScript) expectSeconds(t *testing.T, want ...time.Duration) {
+func (p *partnerScript) expectSeconds(t *testing.T, want ...int) {
 	t.Helper()
-	if !slices.EqualFunc(p.times, want, func(got, want time.Duration) bool { return got == want*time.Second }) {
+	if !slices.EqualFunc(p.times, want, func(got time.Duration, want int) bool { return got == time.Duration(want)*time.Second }) {
 		t.Errorf("requests came at %v, want at seconds %d", p.times, want)
 	}
 }
@@ -144,7 +144,7 @@ func TestTransportWaitsOutARefusal(t *testing.T) {
 }
 
 func TestTransportCapsAHugeRetryAfter(t *testing.T) {
-	for most, want := range map[time.Duration]time.Duration{0: 3600, time.Minute: 60} {
+	for most, want := range map[time.Duration]int{0: 3600, time.Minute: 60} {
 		synctest.Test(t, func(t *testing.T) {
 			transport, p := scripted(t, "100/s", []partnerAnswer{answering(429, "Retry-After", "10000000000")}, weirhttp.WithMaxPause(most))
 			expectReply(t, transport, toPartner(t.Context(), "GET", ""), 429)
@@ -303,14 +303,14 @@ func TestTransportKeysAndCosts(t *testing.T) {
 	for name, c := range map[string]struct {
 		option weirhttp.TransportOption
 		urls   []string
-		want   []time.Duration
+		want   []int
 	}{
-		"by host": {weirhttp.WithRetries(0), []string{"http://a.test", "http://b.test", "http://a.test:81", "https://A.test.:443/x", "http://a.test:80"}, []time.Duration{0, 0, 0, 0, 1}},
-		"key":     {weirhttp.WithRequestKey(func(*http.Request) string { return "one" }), []string{"http://a.test", "http://b.test", "http://c.test"}, []time.Duration{0, 0, 1}},
-		"cost":    {weirhttp.WithRequestCost(func(*http.Request) int64 { return 2 }), []string{"", ""}, []time.Duration{0, 2}},
+		"by host": {weirhttp.WithRetries(0), []string{"http://a.test", "http://b.test", "http://a.test:81", "https://A.test.:443/x", "http://a.test:80"}, []int{0, 0, 0, 0, 1}},
+		"key":     {weirhttp.WithRequestKey(func(*http.Request) string { return "one" }), []string{"http://a.test", "http://b.test", "http://c.test"}, []int{0, 0, 1}},
+		"cost":    {weirhttp.WithRequestCost(func(*http.Request) int64 { return 2 }), []string{"", ""}, []int{0, 2}},
 		"host limit": {weirhttp.WithHostLimit(func(host string) weir.Limit {
 			return map[string]weir.Limit{"slow.test": weir.MustLimit("1/10s")}[host]
-		}), []string{"", "", "http://slow.test", "http://slow.test"}, []time.Duration{0, 0, 0, 10}},
+		}), []string{"", "", "http://slow.test", "http://slow.test"}, []int{0, 0, 0, 10}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -90,7 +90,7 @@ func TestFleetUsesItsQuota(t *testing.T) {
 		kind := map[bool]string{false: "window", true: "bucket"}[c.bucket]
 		t.Run(fmt.Sprintf("%s of %d in %v, limit %s, latency %v", kind, c.size, c.period, c.limit, c.latency), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				partner, span := &mock{bucket: c.bucket, size: c.size, period: c.period}, time.Duration(1200/c.size)*c.period
+				partner, span := &mock{bucket: c.bucket, size: c.size, period: c.period}, time.Duration(2400/c.size)*c.period
 				simulate(t, partner, c.limit, c.workers, c.latency, span)
 				got := partner.outcome(span)
 				t.Log(got)

@@ -131,21 +131,26 @@ func (c *Call) Wait(ctx context.Context) error {
 // Heard takes in the partner's answer, pausing the key if it says so. It reports whether the
 // call was refused and is worth a Retry: it has retries left, and the pause ends before ctx does.
 func (c *Call) Heard(ctx context.Context, a Answer) (retry bool) {
+	return c.HeardAt(ctx, a, time.Now())
+}
+
+// HeardAt is Heard for a caller that has just read the clock.
+func (c *Call) HeardAt(ctx context.Context, a Answer, now time.Time) (retry bool) {
 	client := c.client
 	if !a.Refused {
 		if client.retryDebt.Load() > 0 {
 			client.retryDebt.Add(-1)
 		}
-		c.learn(ctx, a.Quotas, true)
+		c.learn(ctx, a.Quotas, now, true)
 		return false
 	}
 	pause := a.RetryAfter
 	if !a.Timed {
 		pause = backoff(c.retries)
 	}
-	c.resume = time.Now().Add(min(pause, client.config.MaxPause))
+	c.resume = now.Add(min(pause, client.config.MaxPause))
 	c.pause(ctx, c.limiter, pause)
-	c.learn(ctx, a.Quotas, !a.Timed)
+	c.learn(ctx, a.Quotas, now, !a.Timed)
 	return c.retries < client.config.Retries && (!a.Timed || pause <= client.config.MaxPause) && inTime(ctx, pause)
 }
 

@@ -66,7 +66,7 @@ func (c *Call) waitFor(ctx context.Context, p *partner, hasTurn bool) error {
 // 0 if it is done or has failed, and otherwise how long to wait before the next try.
 func (c *Call) try(ctx context.Context, p *partner, hasTurn bool) (wait time.Duration, err error) {
 	if !hasTurn {
-		if err = c.takeTurn(ctx, c.limiter.Limit().Lasting()); err != nil {
+		if err = c.takeTurn(ctx, p.waiting.Load() > 0 || c.limiter.Limit().Lasting()); err != nil {
 			return 0, err
 		}
 	}
@@ -88,8 +88,8 @@ func (c *Call) takeTurn(ctx context.Context, hold bool) (err error) {
 	return err
 }
 
-// giveUp returns a slot or a long quota's charge that will not be used. A short limit's is let go,
-// as is a bucket's if others may be in line: the next to come would get the same turn as the last of them.
+// giveUp returns a held turn that will not be used. A bucket's is let go if
+// others may be in line: the next to come would get the same turn as the last of them.
 func (c *Call) giveUp(ctx context.Context) {
 	if c.slot != nil && c.slot.Remaining == 0 && isBucket(c.limiter.Limit()) {
 		c.Done()
@@ -104,7 +104,7 @@ var batches = sync.Pool{New: func() any { return new(weir.Batch) }}
 // ask returns how long until the quota may have room. If it has now and take is set, the call is counted.
 func (c *Call) ask(ctx context.Context, p *partner, take bool) (time.Duration, error) {
 	ps := &c.client.partners
-	ceiling, spacing := p.terms()
+	ceiling, far, spacing := p.terms()
 	b := batches.Get().(*weir.Batch)
 	defer batches.Put(b)
 	decide := func(checks ...weir.Check) (err error) {
@@ -124,6 +124,11 @@ func (c *Call) ask(ctx context.Context, p *partner, take bool) (time.Duration, e
 	}
 
 	count := ps.count.Check(c.key, 1)
+	if far { // the store is quicker without a reserve, and to count a call twice is safe
+		if err := decide(count); err != nil || b.Allowed() && b.Result(0).Used < ceiling {
+			return 0, err
+		}
+	}
 	if ceiling > 0 {
 		below := count
 		below.Reserve = max(countSize-ceiling, 0)
@@ -164,13 +169,14 @@ func (c *Call) tooLate(wait time.Duration) error {
 }
 
 // learn takes in an answer's quotas. It holds the fleet back by them only if mayPause is set.
-func (c *Call) learn(ctx context.Context, quotas []Quota, mayPause bool) {
+func (c *Call) learn(ctx context.Context, quotas []Quota, now time.Time, mayPause bool) {
 	ps := &c.client.partners
 	p := ps.find(c.key)
-	if len(quotas) == 0 || ps.count == nil {
-		if p != nil {
-			p.hearNothing(time.Now())
-		}
+	if p == nil && len(quotas) == 0 || ps.count == nil {
+		return
+	}
+	if len(quotas) == 0 {
+		p.hearNothing(now)
 		return
 	}
 	q := quotas[0]
@@ -182,7 +188,6 @@ func (c *Call) learn(ctx context.Context, quotas []Quota, mayPause bool) {
 	q.Remaining, q.Reset = min(max(q.Remaining, 0), countSize), min(max(q.Reset, 0), c.client.config.MaxPause)
 	q.Limit = min(q.Limit, countSize)
 
-	now := time.Now()
 	if p == nil {
 		var b weir.Batch
 		b.Add(ps.count.Check(c.key, 0))

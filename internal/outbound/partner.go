@@ -122,12 +122,12 @@ func (p *partner) outdated(at time.Time) bool {
 	return p.waiting.Load() == 0 && p.renewed.Before(at)
 }
 
-// terms returns the ceiling, and the time between calls above it: enough for an answer to
-// come, and for a slow one too if the window is long enough to afford that.
-func (p *partner) terms() (ceiling int64, spacing time.Duration) {
+// terms returns the ceiling, whether the count was far below it, and the time between calls above it:
+// enough for an answer to come, and for a slow one too if the window is long enough to afford that.
+func (p *partner) terms() (ceiling int64, far bool, spacing time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.ceiling, min(max(p.window/100, p.transit()), 2*p.transit(), maxTransit)
+	return p.ceiling, p.ceiling-p.last.count > 10*maxTail, min(max(p.window/100, p.transit()), 2*p.transit(), maxTransit)
 }
 
 func (p *partner) transit() time.Duration { return min(max(p.trip+p.trip/4, minTransit), maxTransit) }

@@ -25,16 +25,22 @@ import (
 // A busy or instrumented process is late by itself, so the tight bounds are asked for by name.
 var quiet = flag.Bool("quiet", false, "the machine is otherwise idle: hold real processes to the simulation's figures")
 
-const (
-	memberVariable = "WEIR_TEST_FLEET_MEMBER"
-	memberSpan     = 6 * time.Second
-)
+const memberVariable = "WEIR_TEST_FLEET_MEMBER"
+
+// memberSpan is how long a fleet runs. The tight bounds need the calls that a bucket keeps in hand to weigh little.
+func memberSpan() time.Duration {
+	if *quiet {
+		return 12 * time.Second
+	}
+	return 6 * time.Second
+}
 
 func TestMain(m *testing.M) {
 	if os.Getenv(memberVariable) == "" {
 		os.Exit(m.Run())
 	}
-	if err := member(os.Args[1], os.Args[2], os.Args[3]); err != nil {
+	flag.Parse()
+	if err := member(flag.Arg(0), flag.Arg(1), flag.Arg(2)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -61,7 +67,7 @@ func member(redis, partner, limit string) error {
 	fmt.Println("ready")
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	const workers = 3
-	return keepBusy(weirhttp.NewTransport(lim, weirhttp.WithBase(&http.Transport{MaxIdleConnsPerHost: workers})), partner, workers, memberSpan)
+	return keepBusy(weirhttp.NewTransport(lim, weirhttp.WithBase(&http.Transport{MaxIdleConnsPerHost: workers})), partner, workers, memberSpan())
 }
 
 // startFleet returns a function that sets the processes going and waits for their end.
@@ -73,7 +79,7 @@ func startFleet(t *testing.T, redis *redistest.Server, partner http.Handler, lim
 		starts  []io.Closer
 	)
 	for range fleetSize {
-		cmd := exec.CommandContext(t.Context(), os.Args[0], redis.URL(), server.URL, limit)
+		cmd := exec.CommandContext(t.Context(), os.Args[0], fmt.Sprint("-quiet=", *quiet), redis.URL(), server.URL, limit)
 		cmd.Env, cmd.Stderr = append(os.Environ(), memberVariable+"=1"), os.Stderr
 		in, _ := cmd.StdinPipe()
 		out, _ := cmd.StdoutPipe()
@@ -120,9 +126,7 @@ func TestFiveProcessesOnOneRedis(t *testing.T) {
 	}
 	var wg sync.WaitGroup
 	for _, run := range runs {
-		if wg.Go(run); *quiet {
-			wg.Wait()
-		}
+		wg.Go(run)
 	}
 	wg.Wait()
 	for _, c := range cases {
@@ -131,7 +135,7 @@ func TestFiveProcessesOnOneRedis(t *testing.T) {
 				c.partner.checkHalt(t, inFlight)
 				return
 			}
-			got := c.partner.outcome(memberSpan)
+			got := c.partner.outcome(memberSpan())
 			if t.Log(got); got.used < c.want.used || got.refused > c.want.refused {
 				t.Errorf("want no worse than %v", c.want)
 			}
