@@ -18,7 +18,7 @@ func TestPackagesStayLight(t *testing.T) {
 		"./redisstore":    append(hash, "github.com/redis/rueidis"),
 		"./policy":        hash,
 		"./weirhttp":      append(hash, "github.com/dunglas/httpsfv"),
-		"./weirgrpc": append(hash, "google.golang.org/grpc", "google.golang.org/protobuf",
+		"./weirgrpc": append(hash, "github.com/dunglas/httpsfv", "google.golang.org/grpc", "google.golang.org/protobuf",
 			"google.golang.org/genproto/googleapis/rpc", "golang.org/x/net", "golang.org/x/text"),
 	} {
 		const foreign = "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}"

@@ -187,6 +187,7 @@ func (l *Limiter) Charge(ctx context.Context, key string, n int64) (Decision, er
 }
 
 // Pause refuses key for d, whatever its budget. It never shortens an earlier pause.
+// Only the limit "unlimited", which never asks the store, ignores it.
 func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error {
 	if d < 0 || d > MaxPause {
 		return fmt.Errorf("%w pause of %v: it must be from 0 to 100 years", ErrInvalid, d)

@@ -7,6 +7,8 @@
 // A refused call gets RESOURCE_EXHAUSTED with a RetryInfo detail and the pushback trailer
 // that gRPC's own retries obey, or PERMISSION_DENIED if it is blocked. One that the rules
 // cannot judge gets INVALID_ARGUMENT, and UNAVAILABLE means that the store failed or the call was shed.
+//
+// [Pace] returns the interceptors for a client that has to stay inside a server's quota.
 package weirgrpc
 
 import (

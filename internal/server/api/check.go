@@ -3,7 +3,8 @@ package api
 import (
 	"net/http"
 	"strconv"
-	"time"
+
+	"github.com/weir/weir/internal/header"
 )
 
 var checkForm = form{
@@ -34,8 +35,7 @@ func (a *api) check(w http.ResponseWriter, r *http.Request, x *exchange) {
 	w.Header()["Content-Type"] = contentTypeJSON
 	if !verdict.Allowed {
 		if verdict.Never == nil {
-			seconds := max(1, (verdict.RetryAfter+time.Second-1)/time.Second)
-			w.Header()["Retry-After"] = []string{strconv.FormatInt(int64(seconds), 10)}
+			w.Header()["Retry-After"] = []string{strconv.FormatInt(header.RetrySeconds(verdict.RetryAfter), 10)}
 		}
 		w.WriteHeader(http.StatusTooManyRequests)
 	}

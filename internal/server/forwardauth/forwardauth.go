@@ -6,8 +6,6 @@
 package forwardauth
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +13,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirhttp"
@@ -41,7 +40,7 @@ var errBadURI = errors.New("the request's URI is malformed")
 
 type handler struct {
 	judge http.Handler
-	token *[sha256.Size]byte // nil if none is asked for; comparing digests hides its length too
+	token *header.Token // nil if none is asked for
 	log   *slog.Logger
 }
 
@@ -50,17 +49,15 @@ type handler struct {
 func New(policies policy.Provider, token string, log *slog.Logger) http.Handler {
 	h := &handler{judge: weirhttp.AuthHandler(policies, weirhttp.WithLogger(log)), log: server.Throttled(log)}
 	if token != "" {
-		h.token = new(sha256.Sum256([]byte(token)))
+		h.token = new(header.NewToken(token))
 	}
 	return h
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if h.token != nil {
-		if got := sha256.Sum256([]byte(r.Header.Get(headerToken))); subtle.ConstantTimeCompare(got[:], h.token[:]) != 1 {
-			h.reject(w, http.StatusUnauthorized, "the gateway's "+headerToken+" header is missing or wrong")
-			return
-		}
+	if h.token != nil && !h.token.Is(r.Header.Get(headerToken)) {
+		h.reject(w, http.StatusUnauthorized, "the gateway's "+headerToken+" header is missing or wrong")
+		return
 	}
 	switch path := r.URL.Path; {
 	case path == Path:

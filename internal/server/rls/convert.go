@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/header"
 )
 
 // A Unit is one of Envoy's units of time.
@@ -64,6 +63,3 @@ func CurrentLimit(name string, l weir.Limit) *rlsv3.RateLimitResponse_RateLimit 
 func Clamp(n int64) uint32 {
 	return uint32(min(max(n, 0), math.MaxUint32))
 }
-
-// Seconds rounds d up to whole seconds. Envoy drops any fraction, and a client told too little comes back too early.
-func Seconds(d time.Duration) int64 { return header.Seconds(d) }
