@@ -87,7 +87,8 @@ func (env Env) command(ctx context.Context, t testing.TB, args []string) *exec.C
 	cmd := exec.CommandContext(ctx, Binary(t), args...)
 	cmd.Env = slices.Concat(
 		slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") }),
-		Env{"WEIR_LISTEN=127.0.0.1:0", "WEIR_API=127.0.0.1:0", "WEIR_LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0", "XDG_STATE_HOME=" + t.TempDir()},
+		Env{"WEIR_LISTEN=127.0.0.1:0", "WEIR_API=127.0.0.1:0", "WEIR_ADMIN=127.0.0.1:0"},
+		Env{"WEIR_LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0", "XDG_STATE_HOME=" + t.TempDir()},
 		env,
 	)
 	return cmd

@@ -12,8 +12,8 @@ import (
 
 // A Server is a running weir serve. Several can run at once.
 type Server struct {
-	// Proxy and API are the listeners' base URLs; empty for one that is off.
-	Proxy, API string
+	// Proxy, API and Admin are the listeners' base URLs; empty for one that is off.
+	Proxy, API, Admin string
 
 	t              testing.TB
 	cmd            *exec.Cmd
@@ -59,7 +59,7 @@ func (env Env) Serve(t testing.TB, args ...string) *Server {
 			urls[entry.Listener] = entry.URL
 		}
 	}
-	s.Proxy, s.API = urls["proxy"], urls["api"]
+	s.Proxy, s.API, s.Admin = urls["proxy"], urls["api"], urls["admin"]
 	return s
 }
 

@@ -1,0 +1,70 @@
+// Package admin is the operator's listener: the dashboard, the admin API,
+// metrics, health and profiles, behind one guard.
+package admin
+
+import (
+	"io"
+	"net/http"
+	"net/http/pprof"
+
+	"github.com/weir/weir/internal/server"
+)
+
+// Config says what the listener serves, and to whom.
+type Config struct {
+	// Token, if not empty, is asked for on every path but /healthz and /readyz: as a
+	// bearer token or, from a browser, as the password of Basic authentication.
+	Token string
+	// Hosts are the names by which the listener may be called, besides localhost and addresses.
+	Hosts []string
+
+	Metrics   http.Handler // gets /metrics
+	API       http.Handler // gets /v1/...
+	Dashboard http.Handler // gets every other path
+
+	// Draining is closed when the server begins to shut down.
+	Draining <-chan struct{}
+	// StoreHealth returns why the shared store is down, or nil.
+	StoreHealth func() error
+}
+
+// New returns the listener's handler.
+func New(c Config) http.Handler {
+	private := http.NewServeMux()
+	private.Handle("/", c.Dashboard)
+	private.Handle("/v1/", c.API)
+	private.Handle("/metrics", c.Metrics)
+	// pprof.Cmdline is left out: the command line may hold tokens and Redis's password.
+	private.HandleFunc("/debug/pprof/", pprof.Index)
+	private.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	private.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	private.HandleFunc("/debug/pprof/trace", pprof.Trace)
+
+	g := newGuard(c.Token, c.Hosts)
+	all := http.NewServeMux()
+	all.Handle("/", g.requireToken(private))
+	all.HandleFunc("GET /healthz", c.live)
+	all.HandleFunc("GET /readyz", c.ready)
+	return g.requireOwnOrigin(all)
+}
+
+// live answers 200 even while the store is down, since a restart would not bring it back.
+func (c *Config) live(w http.ResponseWriter, _ *http.Request) {
+	status := `{"status":"ok"}`
+	if c.StoreHealth() != nil {
+		status = `{"status":"degraded","store":"unavailable"}`
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, status+"\n")
+}
+
+// ready fails only in a drain. An outage of the store hits every node at
+// once, and to take them all out of service would make it the service's outage.
+func (c *Config) ready(w http.ResponseWriter, r *http.Request) {
+	select {
+	case <-c.Draining:
+		server.WriteProblem(w, http.StatusServiceUnavailable, "the server is draining")
+	default:
+		c.live(w, r)
+	}
+}
