@@ -48,6 +48,7 @@ func compile(cfg Config, o options) (*Policy, error) {
 	}
 	c := newCompiler(&cfg, o)
 	p := c.policy
+	p.observers = o.observers
 	p.identity = Identity{cfg.TrustedProxies, cfg.Attributes, cfg.JWT, cfg.Client, cfg.Country}
 	if err := c.proxies(cfg); err != nil {
 		return nil, err

@@ -44,18 +44,11 @@ type Request struct {
 // src is not used after Decide returns.
 func (p *Policy) Decide(ctx context.Context, src Source, req Request) (*Verdict, error) {
 	v := p.newVerdict(ctx, src)
-	err := p.gather(v, &req)
-	switch {
-	case err != nil:
-	case p.shedder != nil && req.Shed && !req.Peek && !req.Force:
-		err = v.chargeOrShed(ctx, &req)
-	default:
-		err = v.charge(ctx, &req)
-	}
-	if err == nil && v.Allowed && len(p.upstreams) > 0 {
-		if err = p.route(v); err != nil {
-			_ = v.Cancel(ctx) // if the store fails at that, the charge stands, which never admits more
-		}
+	var err error
+	if p.observers == nil || req.Peek {
+		err = p.judge(ctx, v, &req)
+	} else {
+		err = p.judgeObserved(ctx, v, &req)
 	}
 	if err != nil {
 		v.Release()
@@ -67,6 +60,23 @@ func (p *Policy) Decide(ctx context.Context, src Source, req Request) (*Verdict,
 		}
 	}
 	return v, nil
+}
+
+func (p *Policy) judge(ctx context.Context, v *Verdict, req *Request) error {
+	err := p.gather(v, req)
+	switch {
+	case err != nil:
+	case p.shedder != nil && req.Shed && !req.Peek && !req.Force:
+		err = v.chargeOrShed(ctx, req)
+	default:
+		err = v.charge(ctx, req)
+	}
+	if err == nil && v.Allowed && len(p.upstreams) > 0 {
+		if err = p.route(v); err != nil {
+			_ = v.Cancel(ctx) // if the store fails at that, the charge stands, which never admits more
+		}
+	}
+	return err
 }
 
 func (p *Policy) newVerdict(ctx context.Context, src Source) *Verdict {

@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/shed"
 )
 
@@ -44,6 +45,7 @@ type Policy struct {
 	clientIPHeader string
 	upstreams      []upstream
 	identity       Identity
+	observers      []Observer
 	shedder        *shed.Shedder
 	expected       *atomic.Int64 // requests that are being charged ahead of a free place in the shedder
 }
@@ -58,8 +60,10 @@ func (p *Policy) Current() *Policy { return p }
 type Option func(*options)
 
 type options struct {
-	store   weir.Store
-	limiter []weir.Option
+	store     weir.Store
+	limiter   []weir.Option
+	observers []Observer
+	overrides *override.Table
 }
 
 // WithStore keeps the counts in s. By default a policy has a memory store of its own.

@@ -71,6 +71,7 @@ func (v *Verdict) Settle(ctx context.Context, response Source) error {
 		return nil
 	}
 	v.charged = false
+	v.endHold()
 	if !v.reported && (!v.settles || response == nil) {
 		return v.batch.Settle(ctx)
 	}

@@ -34,7 +34,7 @@ func (v *Verdict) Ticket(ctx context.Context) (string, error) {
 	)
 	for i := range v.Limits {
 		s := &v.Limits[i]
-		if s.holdsCharge() && (v.policy.rules[s.Index].needs != nil || s.Limit.Algorithm() == weir.AlgoConcurrent) {
+		if v.awaitsEnd(s) {
 			checks, enforced = append(checks, i), enforced || s.Action != ActionShadow
 		}
 	}
@@ -44,7 +44,7 @@ func (v *Verdict) Ticket(ctx context.Context) (string, error) {
 	ticket, err := v.batch.Ticket(ctx, "", checks...)
 	switch {
 	case err == nil:
-		v.ticket, v.charged = ticket, false
+		v.ticket, v.charged, v.held = ticket, false, false
 	case enforced:
 		return "", err
 	}
@@ -63,7 +63,11 @@ func (p *Policy) Settle(ctx context.Context, ticket string, response Source) err
 	if err := v.setTrueCosts(ctx, response); err != nil {
 		return err
 	}
-	return v.batch.Settle(ctx)
+	if err := v.batch.Settle(ctx); err != nil {
+		return err
+	}
+	p.holdSettled()
+	return nil
 }
 
 // Renew restarts the life of a ticket and of its concurrency slots. Its errors are those of [Policy.Settle].

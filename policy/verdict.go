@@ -45,6 +45,7 @@ type Verdict struct {
 	place   place
 	// For settling.
 	charged  bool // admitted, by no peek, under some rule
+	held     bool // observers have heard of its hold, and not of the end
 	settles  bool // a rule that applied has Settle or RefundIf
 	reported bool // SetCost was called
 	cost     int64
@@ -101,7 +102,8 @@ func (v *Verdict) Wait(ctx context.Context) error {
 		return nil
 	}
 	v.batch.KeepAlive()
-	if err := v.batch.Wait(ctx); err != nil || !v.place.owed {
+	if err := v.batch.Wait(ctx); err != nil {
+		v.endHold()
 		return err
 	}
 	return v.takePlace(ctx)
@@ -115,6 +117,7 @@ func (v *Verdict) Done(ctx context.Context) error { return v.Settle(ctx, nil) }
 // Cancel is Done for a request that was not served: it gives back all that was charged.
 func (v *Verdict) Cancel(ctx context.Context) error {
 	v.place.permit.Abandon()
+	v.endHold()
 	if len(v.Limits) == 0 {
 		return nil
 	}
@@ -142,6 +145,7 @@ func (v *Verdict) reset() {
 	v.resetAnswer()
 	v.Limits, v.Skipped, v.needed = v.Limits[:0], v.Skipped[:0], v.needed[:0]
 	v.policy, v.Upstream, v.ticket, v.settles, v.reported, v.charged = nil, "", "", false, false, false
+	v.held = false
 	v.batch.Reset()
 	v.request.reset()
 }

@@ -1,0 +1,4 @@
+package override
+
+// A Table is the overrides in force.
+type Table struct{}
