@@ -6,17 +6,17 @@ import (
 )
 
 const (
-	firstLimit     = 32
-	warmupReadings = 4
+	firstLimit    = 32
+	startReadings = 4 // that find room end the start
 
 	// The limit, as a multiple of the calls in flight that are at work rather than waiting.
 	calmGain     = 2.0
 	burstGain    = 4.0 // while calls wait, and more in flight add no latency
-	overloadGain = 1.25
+	overloadGain = 1.3
 	climbGain    = 1.6 // in overload, while more calls add no latency
 	probeGain    = 0.7
 
-	probeEvery   = 12          // readings
+	probeEvery   = 24          // readings
 	baseDoubling = time.Minute // the fastest that base rises without a probe
 )
 
@@ -34,8 +34,11 @@ type learner struct {
 
 	last       reading // in a probe, the last that still had a queue
 	readings   int
-	flat       int // readings in a row, in overload, that showed no queue
+	starting   int           // readings left of the start, in which the limit doubles until a queue shows
+	first      time.Duration // the first typical latency
+	flat       int           // readings in a row, in overload, that showed no queue
 	untilProbe int
+	probed     float64 // the throughput at the last probe
 	probing    bool
 }
 
@@ -51,12 +54,15 @@ func (l *learner) restart(now time.Time, skip int) { l.window = window{start: no
 
 // observe learns from a call's latency.
 func (l *learner) observe(now time.Time, latency time.Duration, inFlight int, shedding bool) {
-	r, ok := l.window.add(now, latency, l.readings == 0)
+	r, ok := l.window.add(now, latency, l.readings == 0 || l.starting > 0 && l.window.full && int(l.window.n) >= l.limit)
 	if !ok {
 		return
 	}
 	if l.readings++; l.readings == 1 {
-		l.base = r.latency
+		l.base, l.first, l.starting = r.latency, r.typical, startReadings
+	}
+	if shedding || r.typical > 3*l.first {
+		l.starting = 0
 	}
 	wasProbing := l.probing
 	switch {
@@ -64,6 +70,8 @@ func (l *learner) observe(now time.Time, latency time.Duration, inFlight int, sh
 		l.readProbe(r)
 	case shedding:
 		l.readOverload(r)
+	case l.starting > 0:
+		l.readStart(r)
 	default:
 		l.readCalm(r, now.Sub(l.window.start))
 	}
@@ -74,17 +82,34 @@ func (l *learner) observe(now time.Time, latency time.Duration, inFlight int, sh
 	l.restart(now, skip)
 }
 
+// readStart takes latency as it comes, since the first calls to end are the fast ones.
+func (l *learner) readStart(r reading) {
+	l.base, l.last = max(l.base, r.latency), r
+	if !r.full {
+		l.starting--
+	} else if l.readings > 1 {
+		l.limit *= 2
+	}
+	l.limit = max(l.limit, min(l.places(calmGain, r), 2*l.limit))
+}
+
+// usual is the latency that waiting is measured against.
+func (l *learner) usual() time.Duration { return min(max(l.base, l.last.latency), 3*l.base) }
+
+// capacity estimates how many calls a second the limit lets through.
+func (l *learner) capacity() float64 {
+	return float64(l.limit) / max(l.last.latency.Seconds(), overloadGain*l.base.Seconds())
+}
+
 func (l *learner) readCalm(r reading, elapsed time.Duration) {
 	gain := calmGain
-	if r.full && l.readings > 1 && r.latency < l.base*5/4 && r.inFlight() > 0.75*float64(l.limit) {
+	if r.full && r.latency < l.base*5/4 && r.inFlight() > 0.75*float64(l.limit) {
 		gain = burstGain
 	}
 	switch {
 	case r.latency < l.base:
 		l.base -= (l.base - r.latency) / 4
 	case r.full:
-	case l.readings <= warmupReadings: // the first calls to end are the fast ones
-		l.base = r.latency
 	default: // slowly, so that a growing queue does not pass for the service's nature
 		l.base += time.Duration(min(float64(r.latency-l.base)/4, float64(l.base)*float64(elapsed)/float64(baseDoubling)))
 	}
@@ -105,12 +130,12 @@ func (l *learner) readOverload(r reading) {
 		return
 	}
 	l.flat = 0
-	if l.untilProbe > 0 && ratio > 1 && ratio < 1.8 {
+	if l.untilProbe > 0 && ratio > 1 && ratio < 1.8 && r.throughput < 1.4*l.probed {
 		l.limit = l.places(overloadGain, r)
 		return
 	}
 	l.probing = true
-	l.limit = max(1, l.limit/4, min(int(probeGain*r.throughput*l.base.Seconds()), l.limit*6/10))
+	l.limit = max(1, l.limit/4, min(int(math.Round(probeGain*r.throughput*l.base.Seconds())), l.limit*2/3))
 }
 
 func (l *learner) readProbe(r reading) {
@@ -124,7 +149,7 @@ func (l *learner) readProbe(r reading) {
 	} else {
 		l.base = r.latency
 	}
-	l.probing, l.untilProbe = false, probeEvery
+	l.probing, l.untilProbe, l.probed = false, probeEvery, l.last.throughput
 	l.limit = max(l.limit, l.places(overloadGain, l.last))
 }
 

@@ -10,9 +10,9 @@ const (
 	maxQueued  = 10_000
 
 	// A burst may wait burstLatencies times the service's latency, within these bounds.
-	burstLatencies = 10
+	burstLatencies = 20
 	minBurstWait   = 500 * time.Millisecond
-	maxBurstWait   = 30 * time.Second
+	maxBurstWait   = time.Minute
 	blindWait      = 10 * time.Second // while the latency is unknown
 )
 
@@ -31,9 +31,21 @@ type waiter struct {
 // It absorbs a burst in order of arrival. Once it has had to shed at some priority, waiting there
 // and below only adds latency: it serves the newest first and keeps nobody long.
 type queue struct {
-	lanes           [priorities * tiers]list.List // of *waiter, oldest first; the first lane is shed first
-	length          int
-	overloadedUntil [priorities]time.Time
+	lanes     [priorities * tiers]list.List // of *waiter, oldest first; the first lane is shed first
+	length    int
+	overloads [priorities]overload
+}
+
+// An overload is a spell of shedding at one priority.
+type overload struct {
+	since, until time.Time
+	arrivals     int // at this priority and above, since since
+}
+
+func (q *queue) noteArrival(priority Priority) {
+	for p := range priority - Low + 1 {
+		q.overloads[p].arrivals++
+	}
 }
 
 func (q *queue) push(now time.Time, priority Priority, lightness int) *waiter {
@@ -74,13 +86,19 @@ func (q *queue) worst() *waiter {
 }
 
 func (q *queue) overloaded(now time.Time, priority Priority) bool {
-	return now.Before(q.overloadedUntil[priority-Low])
+	return now.Before(q.overloads[priority-Low].until)
 }
 
-func (q *queue) noteShed(now time.Time, priority Priority, latency time.Duration) {
-	until := now.Add(burstWait(latency) / 2)
+// noteShed starts or renews the overload at this priority and below. Short waits cause some shedding
+// at any load, so renewal also takes calls arriving at near capacity, which is in calls a second.
+func (q *queue) noteShed(now time.Time, priority Priority, latency time.Duration, capacity float64) {
+	spell := burstWait(latency) / 2
 	for p := range priority - Low + 1 {
-		q.overloadedUntil[p] = until
+		o := &q.overloads[p]
+		elapsed := now.Sub(o.since)
+		if !now.Before(o.until) || elapsed > spell/2 && float64(o.arrivals) > 0.9*capacity*elapsed.Seconds() {
+			*o = overload{since: now, until: now.Add(spell)}
+		}
 	}
 }
 

@@ -63,6 +63,7 @@ func (s *Shedder) Acquire(ctx context.Context, priority Priority, caller string)
 	if s.admitted == 0 {
 		s.learner.restart(now, 0)
 	}
+	s.queue.noteArrival(priority)
 	s.advance(now)
 	if s.inFlight.Len() < s.learner.limit {
 		defer s.mu.Unlock()
@@ -73,7 +74,7 @@ func (s *Shedder) Acquire(ctx context.Context, priority Priority, caller string)
 	if s.queue.length > maxQueued {
 		s.refuse(now, s.queue.worst())
 	}
-	patience := s.queue.patience(now, priority, s.learner.base)
+	patience := s.queue.patience(now, priority, s.learner.usual())
 	s.mu.Unlock()
 	return s.await(ctx, w, patience)
 }
@@ -126,7 +127,7 @@ func (s *Shedder) advance(now time.Time) {
 	}
 	for s.queue.length > 0 && s.inFlight.Len() < s.learner.limit {
 		w := s.queue.best(now)
-		if now.Sub(w.since) > s.queue.patience(now, w.priority, s.learner.base) {
+		if now.Sub(w.since) > s.queue.patience(now, w.priority, s.learner.usual()) {
 			s.refuse(now, w)
 			continue
 		}
@@ -152,7 +153,7 @@ func (s *Shedder) refuse(now time.Time, w *waiter) {
 	if !s.queue.overloaded(now, Low) {
 		s.learner.restart(now, 0) // what came before the overload says nothing of capacity
 	}
-	s.queue.noteShed(now, w.priority, s.learner.base)
+	s.queue.noteShed(now, w.priority, s.learner.base, s.learner.capacity())
 	s.queue.remove(w)
 }
 

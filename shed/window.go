@@ -1,6 +1,9 @@
 package shed
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	minSamples = 20
@@ -14,11 +17,13 @@ type window struct {
 	skip            int  // calls still to ignore, while a new limit takes effect
 	full            bool // a call had to wait
 	n, sum, squares float64
+	logs            float64
 }
 
 // A reading is what a window found.
 type reading struct {
 	latency    time.Duration // the mean
+	typical    time.Duration // the geometric mean, which a queue moves and a few slow calls do not
 	throughput float64       // calls a second
 	full       bool
 }
@@ -36,11 +41,12 @@ func (w *window) add(now time.Time, latency time.Duration, hasty bool) (reading,
 	}
 	x := float64(max(latency, 1))
 	w.n, w.sum, w.squares = w.n+1, w.sum+x, w.squares+x*x
+	w.logs += math.Log(x)
 	mean, elapsed := time.Duration(w.sum/w.n), now.Sub(w.start)
 	precise := w.squares/(w.sum*w.sum)-1/w.n < precision*precision
 	ripe := elapsed >= max(minWindow, 2*mean) && (precise || elapsed >= max(time.Second, 20*mean))
 	if w.n < minSamples || elapsed <= 0 || !ripe && !hasty {
 		return reading{}, false
 	}
-	return reading{mean, w.n / elapsed.Seconds(), w.full}, true
+	return reading{mean, time.Duration(math.Exp(w.logs / w.n)), w.n / elapsed.Seconds(), w.full}, true
 }

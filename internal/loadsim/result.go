@@ -1,6 +1,7 @@
 package loadsim
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -95,4 +96,14 @@ func (r Result) Settling(stretch float64) (down, up time.Duration) {
 		return third
 	}
 	return settle(third, 0.5, stretch), settle(2*third, 1, 1)
+}
+
+// Fault returns the first failure that was neither a refusal nor a timeout, which means that the run went wrong.
+func (r Result) Fault() error {
+	for _, o := range r.outcomes {
+		if o.err != nil && !errors.Is(o.err, ErrShed) && !errors.Is(o.err, context.DeadlineExceeded) {
+			return o.err
+		}
+	}
+	return nil
 }

@@ -1,0 +1,105 @@
+package shed_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir/internal/loadsim"
+	"github.com/weir/weir/shed"
+)
+
+// guard sends calls through s. class gives a call its priority and caller.
+func guard(s *shed.Shedder, service loadsim.Service, class func(loadsim.Call) (shed.Priority, string)) loadsim.Sender {
+	return func(ctx context.Context, c loadsim.Call) error {
+		priority, caller := class(c)
+		permit, err := s.Acquire(ctx, priority, caller)
+		defer permit.Done()
+		if err != nil {
+			return loadsim.ErrShed
+		}
+		return service.Serve(ctx, c.Work)
+	}
+}
+
+func anyone(loadsim.Call) (shed.Priority, string) { return shed.Normal, "" }
+
+var small = loadsim.Model{Workers: 8, Latency: 20 * time.Millisecond, Seed: 4}
+
+func TestLightCallersOutlastAHeavyOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := loadsim.NewPool(small.Workers)
+		// The calls marked critical are the light callers', at the same priority as the rest.
+		r := small.Run(loadsim.Load{Times: 5, Critical: 0.4, Warmup: 3 * time.Second, Length: 5 * time.Second}, service,
+			guard(shed.New(), service, func(c loadsim.Call) (shed.Priority, string) {
+				if c.Critical {
+					return shed.Normal, strconv.Itoa(c.Caller)
+				}
+				return shed.Normal, "heavy"
+			}))
+		if r.CriticalServed() < 0.99 || r.Shed() < 0.7 {
+			t.Errorf("%.3f of the light callers' calls served, and %.3f of all shed", r.CriticalServed(), r.Shed())
+		}
+	})
+}
+
+func TestSheddingEndsWithTheOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := loadsim.NewPool(small.Workers)
+		send := guard(shed.New(), service, anyone)
+		during := small.Run(loadsim.Load{Times: 3, Length: 5 * time.Second}, service, send).Shed()
+		after := small.Run(loadsim.Load{Times: 0.8, Warmup: 2 * time.Second, Length: 10 * time.Second}, service, send).Shed()
+		if during < 0.5 || after > 0 {
+			t.Errorf("shed %.3f at 3x, then %.3f at 80%%", during, after)
+		}
+	})
+}
+
+func TestLongStreamsAreNotOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, service := shed.New(), loadsim.NewPool(small.Workers)
+		small.Run(loadsim.Load{Times: 0.7, Length: 10 * time.Second}, service, func(ctx context.Context, c loadsim.Call) error {
+			permit, err := s.Acquire(ctx, shed.Normal, "")
+			if err != nil {
+				return err
+			}
+			defer permit.Done()
+			err = service.Serve(ctx, c.Work)
+			permit.Begun()
+			time.Sleep(time.Duration(c.Caller) * time.Second)
+			return err
+		})
+		if got := s.Stats(); got.Shed > 0 || got.InFlight != 0 || got.Admitted < 2000 {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestAFullShedder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := shed.New()
+		for range s.Stats().Limit {
+			if _, err := s.Acquire(t.Context(), shed.Normal, ""); err != nil {
+				t.Fatal(err)
+			}
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		if _, err := s.Acquire(ctx, 100, ""); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a caller that left got %v", err)
+		}
+		if _, err := s.Acquire(t.Context(), -100, ""); !errors.Is(err, shed.ErrOverloaded) {
+			t.Errorf("a caller that stayed got %v", err)
+		}
+		time.Sleep(time.Minute)
+		if _, err := s.Acquire(t.Context(), shed.Normal, ""); err != nil {
+			t.Errorf("calls that never answer kept their places: %v", err)
+		}
+		if got := s.Stats(); got.Queued != 0 || got.Shed != 1 {
+			t.Errorf("%+v", got)
+		}
+	})
+}
