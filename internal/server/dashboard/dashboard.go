@@ -1,0 +1,107 @@
+// Package dashboard is the operator's web pages: live traffic, and the algorithms side by side.
+package dashboard
+
+import (
+	"context"
+	"embed"
+	"io/fs"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weir/weir/policy"
+)
+
+//go:embed web
+var web embed.FS
+
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// Config says where the dashboard reads its figures. Every field is needed.
+type Config struct {
+	Policy policy.Provider
+	// Totals returns a rule's counts so far. It is called for each rule once a second.
+	Totals func(rule string) Totals
+	Health func() Health
+	// API is the admin API, for /v1/...
+	API http.Handler
+}
+
+// Totals counts a rule's decisions. Each counts once: a delayed request is not in Admitted too.
+type Totals struct {
+	Admitted, Refused, Delayed, Shadow, Degraded int64
+}
+
+// Health is how the store and the policy are doing. Its errors are shown, so they hold no secret.
+type Health struct {
+	Store       string // "memory" or "redis"
+	StoreError  error  // why it is down, or nil
+	Keys        int64  // in this process's memory
+	Evictions   int64
+	Fallbacks   int64     // decisions made without the shared store
+	Shed        int64     // requests turned away for overload
+	Loaded      time.Time // when the policy in force was read
+	ReloadError error     // why the last reload failed, or nil
+}
+
+// A Dashboard serves the pages, and the figures that they show, at / and below.
+// Pass it every decision through Observe, and start Run.
+type Dashboard struct {
+	Config
+	mux     *http.ServeMux
+	refused *sketch
+	history history
+}
+
+// New returns a dashboard with no history.
+func New(c Config) *Dashboard {
+	d := &Dashboard{Config: c, mux: http.NewServeMux(), refused: newSketch()}
+	pages, _ := fs.Sub(web, "web") // fails only on a malformed name
+	d.mux.Handle("GET /", http.FileServerFS(pages))
+	return d
+}
+
+// Observe notes who was refused. An admission costs one comparison. v may be nil.
+func (d *Dashboard) Observe(v *policy.Verdict) {
+	if v == nil || v.Allowed {
+		return
+	}
+	for i := range v.Limits {
+		if s := &v.Limits[i]; s.Refused {
+			d.refused.add(caller{s.Rule, s.Key})
+		}
+	}
+}
+
+// Run records the charts' history until ctx ends.
+func (d *Dashboard) Run(ctx context.Context) {
+	seconds, minutes := time.NewTicker(time.Second), time.NewTicker(time.Minute)
+	defer seconds.Stop()
+	defer minutes.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-minutes.C:
+			d.refused.age()
+		case <-seconds.C:
+			d.history.record(d.Policy.Current(), d.Totals)
+		}
+	}
+}
+
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	h.Set("Content-Security-Policy", contentSecurityPolicy)
+	h.Set("Cache-Control", "no-store")
+	h.Set("Referrer-Policy", "no-referrer")
+	d.mux.ServeHTTP(w, r)
+}
+
+func writeJSON[T any](w http.ResponseWriter, answer T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.MarshalWrite(w, answer, jsontext.AllowInvalidUTF8(true)) // fails only if the page has gone
+}

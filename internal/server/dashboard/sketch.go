@@ -1,0 +1,113 @@
+package dashboard
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"sync"
+)
+
+const (
+	sketchGroups  = 256
+	groupSlots    = 4
+	sketchMinutes = 5
+)
+
+// A sketch finds the callers refused most in the last few minutes, in fixed memory.
+//
+// A caller hashes to one group of slots. If they are all taken it wears down the
+// weakest, and takes that over once it is worn out. So callers seen once fight over one
+// slot and leave the frequent ones alone. A count is never too high, and is exact
+// from when the caller took its slot.
+type sketch struct {
+	seed   maphash.Seed
+	groups [sketchGroups]group
+}
+
+type group struct {
+	sync.Mutex
+	slots [groupSlots]slot
+}
+
+type slot struct {
+	hash     uint64
+	strength int64                // 0 if the slot is free
+	minutes  [sketchMinutes]int64 // refusals, the current minute's first
+	rule     string
+	key      []byte // reused, so that a flood of new callers allocates nothing
+}
+
+func (s *slot) refusals() (n int64) {
+	for _, m := range s.minutes {
+		n += m
+	}
+	return n
+}
+
+// A caller is a key under a rule. The key may be a secret.
+type caller struct{ rule, key string }
+
+type tally struct {
+	caller
+	refusals int64
+}
+
+func newSketch() *sketch { return &sketch{seed: maphash.MakeSeed()} }
+
+func (s *sketch) add(c caller) {
+	hash := maphash.Comparable(s.seed, c)
+	g := &s.groups[hash%sketchGroups]
+	g.Lock()
+	defer g.Unlock()
+	weakest := &g.slots[0]
+	for i := range g.slots {
+		at := &g.slots[i]
+		if at.hash == hash {
+			at.strength++
+			at.minutes[0]++
+			return
+		}
+		if at.strength < weakest.strength {
+			weakest = at
+		}
+	}
+	if weakest.strength > 1 {
+		weakest.strength--
+		return
+	}
+	*weakest = slot{hash, 1, [sketchMinutes]int64{1}, c.rule, append(weakest.key[:0], c.key...)}
+}
+
+// age begins a new minute and forgets the oldest.
+func (s *sketch) age() {
+	s.each(func(at *slot) {
+		copy(at.minutes[1:], at.minutes[:])
+		at.minutes[0] = 0
+		if at.strength = min(at.strength, at.refusals()); at.strength == 0 {
+			*at = slot{}
+		}
+	})
+}
+
+// top returns the n most refused callers of rule, or of every rule if that is "".
+func (s *sketch) top(n int, rule string) []tally {
+	var all []tally
+	s.each(func(at *slot) {
+		if at.strength > 0 && (rule == "" || rule == at.rule) {
+			all = append(all, tally{caller{at.rule, string(at.key)}, at.refusals()})
+		}
+	})
+	slices.SortStableFunc(all, func(a, b tally) int { return cmp.Compare(b.refusals, a.refusals) })
+	return all[:min(n, len(all))]
+}
+
+func (s *sketch) each(visit func(*slot)) {
+	for i := range s.groups {
+		g := &s.groups[i]
+		g.Lock()
+		for j := range g.slots {
+			visit(&g.slots[j])
+		}
+		g.Unlock()
+	}
+}
