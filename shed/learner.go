@@ -7,7 +7,7 @@ import (
 
 const (
 	firstLimit    = 32
-	startReadings = 4 // that find room end the start
+	startReadings = 24 // that find room end the start: enough for slow calls to show
 
 	// The limit, as a multiple of the calls in flight that are at work rather than waiting.
 	calmGain     = 2.0
@@ -61,7 +61,7 @@ func (l *learner) observe(now time.Time, latency time.Duration, inFlight int, sh
 	if l.readings++; l.readings == 1 {
 		l.base, l.first, l.starting = r.latency, r.typical, startReadings
 	}
-	if shedding || r.typical > 3*l.first {
+	if shedding || r.typical > 2*l.first {
 		l.starting = 0
 	}
 	wasProbing := l.probing
