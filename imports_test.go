@@ -18,6 +18,9 @@ func TestPackagesStayLight(t *testing.T) {
 		"./redisstore":    append(hash, "github.com/redis/rueidis"),
 		"./policy":        hash,
 		"./weirhttp":      append(hash, "github.com/dunglas/httpsfv"),
+		"./weirprom": append(hash, "github.com/prometheus/client_golang", "github.com/prometheus/client_model", "github.com/prometheus/common",
+			"github.com/prometheus/procfs", "github.com/beorn7/perks", "github.com/cespare/xxhash/v2", "github.com/munnerz/goautoneg",
+			"google.golang.org/protobuf"),
 		"./weirgrpc": append(hash, "github.com/dunglas/httpsfv", "google.golang.org/grpc", "google.golang.org/protobuf",
 			"google.golang.org/genproto/googleapis/rpc", "golang.org/x/net", "golang.org/x/text"),
 	} {

@@ -38,7 +38,7 @@ func (s *scope) serveEnvoy(weir string, env ...string) ports {
 
 // servePolicy starts weir serve with these flags too.
 func (s *scope) servePolicy(weir, api string, flags ...string) {
-	s.serve(exec.Command(weir, append([]string{"serve", "--limit", gatewayLimit, "--state", "none", "--api", api}, flags...)...), api)
+	s.serve(exec.Command(weir, append([]string{"serve", "--limit", gatewayLimit, "--state", "none", "--api", api, "--admin", "off"}, flags...)...), api)
 }
 
 // A gatewayCase is a way to ask Weir, with the share of the floor that it is to reach.

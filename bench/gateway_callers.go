@@ -126,10 +126,15 @@ func (c httpCaller) beside(weir, floor string, d time.Duration) (_, _ func() flo
 		}
 }
 
+// posting returns the arguments that have wrk post a JSON body.
+func (s *scope) posting(body string) []string {
+	script := fmt.Appendf(nil, "wrk.method = 'POST'\nwrk.headers['Content-Type'] = 'application/json'\nwrk.body = %q\n", body)
+	return []string{"-s", file(s.TempDir(), "post.lua", script)}
+}
+
 func (s *scope) jsonCaller() httpCaller {
 	body := string(must(protojson.Marshal(gatewayCall())))
-	script := fmt.Appendf(nil, "wrk.method = 'POST'\nwrk.headers['Content-Type'] = 'application/json'\nwrk.body = %q\n", body)
-	return httpCaller{"/json", []string{"-s", file(s.TempDir(), "post.lua", script)}, func(url string) int64 {
+	return httpCaller{"/json", s.posting(body), func(url string) int64 {
 		resp := must(http.Post(url, "application/json", strings.NewReader(body))) //nolint:bodyclose // it is, below
 		defer resp.Body.Close()
 		var answer rlsv3.RateLimitResponse

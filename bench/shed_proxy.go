@@ -39,7 +39,7 @@ func shedThroughProxy(run *scope) *table {
 			defer cancel()
 			listen, api := s.freeAddress(), s.freeAddress()
 			s.serve(exec.Command(weir, "serve", "--policy", file(s.TempDir(), "policy.yaml", []byte(shedPolicy)),
-				"--state", "none", "--api", api, "--listen", listen, "--upstream", s.sleeper(services[0])), listen)
+				"--state", "none", "--api", api, "--admin", "off", "--listen", listen, "--upstream", s.sleeper(services[0])), listen)
 			fronts := [3]string{
 				"http://" + listen,
 				s.reverseProxy(s.sleeper(services[1]), func(next loadsim.Sender) loadsim.Sender { return failsafeGuard(ctx, m, load, next) }),

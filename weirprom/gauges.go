@@ -23,6 +23,12 @@ func counter[S any](name, help string, value func(S) float64) reading[S] {
 	return reading[S]{prometheus.NewDesc(name, help, nil, nil), prometheus.CounterValue, value}
 }
 
+func describe[S any](ch chan<- *prometheus.Desc, readings []reading[S]) {
+	for _, r := range readings {
+		ch <- r.desc
+	}
+}
+
 func send[S any](ch chan<- prometheus.Metric, snapshot S, readings []reading[S]) {
 	for _, r := range readings {
 		ch <- prometheus.MustNewConstMetric(r.desc, r.kind, r.value(snapshot))

@@ -6,25 +6,26 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// Totals counts requests by outcome since the collector was made. No request is in two of them.
+// Totals counts requests by outcome since New. No request is in two of them.
 type Totals struct {
-	Admitted uint64 // at once
-	Delayed  uint64 // admitted, after a wait
-	Degraded uint64 // admitted, though over a degrade rule
-	Shadow   uint64 // admitted, though a shadow rule would have refused it
-	Refused  uint64
-	Shed     uint64 // turned away by the shedder, which is no rule's doing: 0 for a rule
-	Invalid  uint64 // bad requests; 0 for a rule
-	Failed   uint64 // left undecided by a store or a lookup; 0 for a rule
+	Admitted int64 // at once
+	Delayed  int64 // admitted, after a wait
+	Degraded int64 // admitted, though over a degrade rule
+	Shadow   int64 // admitted, though a shadow rule would have refused it
+	Refused  int64
+	Shed     int64 // turned away by the shedder, which is no rule's doing: 0 for a rule
+	Invalid  int64 // bad requests; 0 for a rule
+	Canceled int64 // given up by the caller before the decision; 0 for a rule
+	Failed   int64 // left undecided by a store or a lookup; 0 for a rule
 }
 
 // Totals returns the outcomes of all requests, each counted once.
-func (c *Collector) Totals() Totals { return c.requests.totals() }
+func (m *Metrics) Totals() Totals { return m.requests.totals() }
 
 // RuleTotals returns the outcomes of the requests that the named rule applied to,
 // apart from those that only other rules refused. A reload does not reset them.
-func (c *Collector) RuleTotals(rule string) Totals {
-	if t, ok := c.rules.Load(rule); ok {
+func (m *Metrics) RuleTotals(rule string) Totals {
+	if t, ok := m.rules.Load(rule); ok {
 		return t.(*tally).totals()
 	}
 	return Totals{}
@@ -40,32 +41,33 @@ const (
 	refused
 	wasShed
 	invalid
+	canceled
 	failed
 
 	outcomes     = failed + 1
 	ruleOutcomes = refused + 1
 )
 
-var outcomeLabels = [outcomes]string{"admitted", "delayed", "degraded", "shadow", "refused", "shed", "invalid", "failed"}
+var outcomeLabels = [outcomes]string{"admitted", "delayed", "degraded", "shadow", "refused", "shed", "invalid", "canceled", "failed"}
 
-type tally [outcomes]atomic.Uint64
+type tally [outcomes]atomic.Int64
 
 func (t *tally) totals() Totals {
 	return Totals{
 		t[admitted].Load(), t[delayed].Load(), t[degraded].Load(), t[shadow].Load(),
-		t[refused].Load(), t[wasShed].Load(), t[invalid].Load(), t[failed].Load(),
+		t[refused].Load(), t[wasShed].Load(), t[invalid].Load(), t[canceled].Load(), t[failed].Load(),
 	}
 }
 
-func (c *Collector) tallyOf(rule string) *tally {
-	t, ok := c.rules.Load(rule)
+func (m *Metrics) tallyOf(rule string) *tally {
+	t, ok := m.rules.Load(rule)
 	if !ok {
-		t, _ = c.rules.LoadOrStore(rule, new(tally))
+		t, _ = m.rules.LoadOrStore(rule, new(tally))
 	}
 	return t.(*tally)
 }
 
-func (c *Collector) count(v *policy.Verdict) {
+func (m *Metrics) count(v *policy.Verdict) {
 	passed := admitted
 	if v.Delay > 0 {
 		passed = delayed
@@ -79,7 +81,7 @@ func (c *Collector) count(v *policy.Verdict) {
 	case len(v.Shadowed) > 0:
 		whole = shadow
 	}
-	c.requests[whole].Add(1)
+	m.requests[whole].Add(1)
 
 	for i := range v.Limits {
 		s, o := &v.Limits[i], passed
@@ -93,6 +95,6 @@ func (c *Collector) count(v *policy.Verdict) {
 		case s.Over && s.Action == policy.ActionDegrade:
 			o = degraded
 		}
-		c.tallyOf(s.Rule)[o].Add(1)
+		m.tallyOf(s.Rule)[o].Add(1)
 	}
 }

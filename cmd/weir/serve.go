@@ -35,7 +35,11 @@ func (c *serveCommand) Run() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, stores.close(log)) }()
-	policies, err := c.watch(ctx, log, stores.options)
+	monitor, options := newMonitor(stores), append(stores.options, policy.WithObserver(server.LogRefusals(log)))
+	if c.Admin != off {
+		options = append(options, monitor.observers()...)
+	}
+	policies, err := c.watch(ctx, log, options)
 	if err != nil {
 		return err
 	}
@@ -62,6 +66,9 @@ func (c *serveCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
+	if c.Admin != off {
+		endpoints = append(endpoints, c.adminEndpoint(ctx, monitor, policies, certificate, log))
+	}
 	srv, err := server.Listen(ctx, log, endpoints...)
 	if err != nil {
 		return err
@@ -75,7 +82,7 @@ func (c *serveCommand) Run() (err error) {
 		listeners.Go(serve)
 	}
 	if c.Demo {
-		c.printDemo(srv.URL("proxy"))
+		c.printDemo(srv.URL("proxy"), srv.URL("admin"))
 	}
 	listeners.Go(func() error { return srv.Serve(running, c.DrainTimeout) })
 	return listeners.Wait()
@@ -131,7 +138,10 @@ func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, certi
 	return endpoints, nil
 }
 
-func (c *serveCommand) printDemo(url string) {
+func (c *serveCommand) printDemo(url, dashboardURL string) {
+	if dashboardURL != "" {
+		fmt.Printf("The dashboard is at %s/\n", dashboardURL)
+	}
 	if c.Policy != "" || c.Limit != "" {
 		fmt.Printf("Weir is in front of a sample service. Try:\n\n    curl -i \"%s/\"\n\n", url)
 		return

@@ -34,12 +34,17 @@ type serveCommand struct {
 	APIToken string  `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
 	NoAuth   bool    `group:"Decision API" help:"Serve a non-loopback address with no token."`
 
+	Admin      address  `group:"Admin" default:"127.0.0.1:9090" help:"The address of the dashboard, metrics and admin API, or off."`
+	AdminToken string   `group:"Admin" placeholder:"TOKEN" help:"The token that operators must send; in a browser, the password. Needed on a non-loopback address."`
+	AdminHosts []string `group:"Admin" placeholder:"NAME" help:"Host names by which the admin listener is reached, besides localhost."`
+
 	GRPC address `group:"Envoy" name:"grpc" default:"off" help:"The address of Envoy's rate limit service on the policy, or off. It takes the API's token."`
 
 	TLSCert    string `group:"TLS" placeholder:"FILE" help:"A PEM certificate chain. The proxy then serves TLS."`
 	TLSKey     string `group:"TLS" placeholder:"FILE" help:"The certificate's PEM key."`
 	APITLS     bool   `group:"TLS" name:"api-tls" help:"Serve the API with that certificate too."`
 	GRPCTLS    bool   `group:"TLS" name:"grpc-tls" help:"Serve --grpc with that certificate too."`
+	AdminTLS   bool   `group:"TLS" name:"admin-tls" help:"Serve --admin with that certificate too."`
 	UpstreamCA string `group:"TLS" placeholder:"FILE" help:"PEM certificates to trust for the upstream, in place of the system's."`
 
 	ClientTimeout time.Duration `group:"Process" default:"60s" help:"How long a client may stall while it sends or receives."`
@@ -55,6 +60,9 @@ func (c *serveCommand) proxyIsOn(pol *policy.Policy) bool {
 // Validate refuses flags that contradict each other or would have no effect.
 func (c *serveCommand) Validate() error {
 	if err := c.validateEgress(); err != nil {
+		return err
+	}
+	if err := c.validateAdmin(); err != nil {
 		return err
 	}
 	if err := c.rules().exactlyOne(); errors.Is(err, errNoRules) {
@@ -92,8 +100,8 @@ func (c *serveCommand) validateWithoutProxy() error {
 	switch {
 	case c.API == off && c.GRPC == off:
 		return errors.New("there is nothing to serve; give --upstream and --listen for the proxy, or an address for --api or --grpc")
-	case c.TLSCert != "" && !c.APITLS && !c.GRPCTLS:
-		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it, or --grpc-tls")
+	case c.TLSCert != "" && !c.APITLS && !c.GRPCTLS && !c.AdminTLS:
+		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it, or --grpc-tls or --admin-tls")
 	}
 	return nil
 }

@@ -42,6 +42,8 @@ type Endpoint struct {
 	// Streams says that Handler guards its own reads and writes, because its
 	// exchanges may last for ever.
 	Streams bool
+	// Last keeps the endpoint open until the others have drained, so that it can report on them.
+	Last bool
 }
 
 // A Server is a set of endpoints that start and stop together.
@@ -125,14 +127,25 @@ func (s *Server) drain(ctx context.Context, servers []*http.Server) <-chan struc
 	drained := make(chan struct{})
 	go func() {
 		var closing sync.WaitGroup
-		for _, srv := range servers {
-			closing.Go(func() { _ = srv.Shutdown(ctx) })
+		var last []*http.Server
+		for i, srv := range servers {
+			if s.listeners[i].Last {
+				last = append(last, srv)
+			} else {
+				closing.Go(func() { _ = srv.Shutdown(ctx) })
+			}
 		}
-		closing.Wait()
-		if ctx.Err() == nil {
-			s.upgraded.Wait()
-			close(drained)
+		if closing.Wait(); ctx.Err() != nil {
+			return
 		}
+		s.upgraded.Wait()
+		grace, cancel := context.WithTimeout(ctx, cutOffGrace)
+		defer cancel()
+		for _, srv := range last {
+			_ = srv.Shutdown(grace)
+			_ = srv.Close()
+		}
+		close(drained)
 	}()
 	return drained
 }
