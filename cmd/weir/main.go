@@ -4,12 +4,12 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
 
 	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
 
 	"github.com/weir/weir"
 )
@@ -22,7 +22,10 @@ type commandLine struct {
 	Replay replayCommand `cmd:"" help:"Show what a policy would have done to the traffic in access logs."`
 	Envoy  envoyCommand  `cmd:"" help:"Stand in for Envoy's rate limit service, envoyproxy/ratelimit."`
 
-	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
+	Completion completionCommand `cmd:"" help:"Print the script that completes weir's commands and flags in a shell."`
+	Version    versionCommand    `cmd:"" help:"Print the version."`
+
+	VersionFlag kong.VersionFlag `name:"version" help:"Print the version and exit." env:"-"`
 }
 
 func main() {
@@ -32,21 +35,17 @@ func main() {
 	if len(os.Args) == 1 {
 		os.Args = append(os.Args, "--help")
 	}
-	command := kong.Parse(&commandLine{},
+	parser := kong.Must(&commandLine{},
 		kong.Name("weir"),
 		kong.Description("Weir limits the rate of requests to any service."),
 		kong.DefaultEnvars("WEIR"),
-		kong.Vars{"version": version()},
+		kong.Vars{"version": versionLine()},
 	)
+	kongplete.Complete(parser) // exits, if a shell is asking
+	command, err := parser.Parse(os.Args[1:])
+	parser.FatalIfErrorf(err)
 	if err := command.Run(); err != nil {
 		// The line starts with the program's name, so the library need not repeat it.
 		command.Fatalf("%s", strings.Replace(err.Error(), weir.ErrInvalid.Error(), "invalid", 1))
 	}
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return "(unknown)"
 }

@@ -1,0 +1,18 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: weir
+spec:
+  selector: {app.kubernetes.io/name: weir}
+  ports:
+    - {name: proxy, port: 80, targetPort: proxy}
+    - {name: api, port: 8081, targetPort: api}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: weir
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: weir}
