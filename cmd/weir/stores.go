@@ -56,6 +56,13 @@ func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err erro
 	onFailure := []weir.Option{weir.WithTimeout(f.StoreTimeout), weir.OnStoreError(f.OnStoreError), weir.WithLocalStore(s.memory)}
 	s.options = []policy.Option{policy.WithStore(store), policy.WithLimiterOptions(onFailure...)}
 	s.limiter = slices.Concat(onFailure, []weir.Option{weir.WithStore(store)})
+	if !shared { // Redis keeps its own
+		overrides, err := state.LoadOverrides(s.dir)
+		if err != nil {
+			return nil, err
+		}
+		s.options = append(s.options, policy.WithOverrides(overrides))
+	}
 	return s, nil
 }
 
