@@ -31,3 +31,15 @@ func TestAPIBeyondLoopbackNeedsATokenOrNoAuth(t *testing.T) {
 		}
 	}
 }
+
+func TestAdminBeyondLoopbackNeedsItsOwnTokenOrNoAuth(t *testing.T) {
+	for flag, want := range map[string]string{
+		"--log-level=info": "--no-auth", "--api-token=sesame": "--no-auth", "--admin-token= ": "blank",
+		"--admin-token=sesame": "", "--no-auth": "",
+	} {
+		_, err := kong.Must(&serveCommand{}).Parse([]string{"--limit=5/s", "--admin=:9090", flag})
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", flag, err, want)
+		}
+	}
+}
