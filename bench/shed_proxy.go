@@ -47,7 +47,11 @@ func shedThroughProxy(run *scope) *table {
 			}
 			var wg sync.WaitGroup
 			for i, front := range fronts {
-				send := sendTo(front, s.transport())
+				transport := s.transport()
+				if i == len(fronts)-1 {
+					transport.MaxConnsPerHost = 256 // with no shedding, the backlog would use up the open files
+				}
+				send := sendTo(front, transport)
 				wg.Go(func() { results[i] = m.Run(load, services[i], send) })
 			}
 			wg.Wait()
@@ -60,7 +64,7 @@ func shedThroughProxy(run *scope) *table {
 }
 
 func (s *scope) transport() *http.Transport {
-	t := &http.Transport{MaxIdleConnsPerHost: 512, MaxConnsPerHost: 512} // or the run without shedding uses up the files
+	t := &http.Transport{MaxIdleConnsPerHost: 4096}
 	s.Cleanup(t.CloseIdleConnections)
 	return t
 }
