@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirprom"
 )
 
 //go:embed web
@@ -22,17 +23,9 @@ const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 
 // Config says where the dashboard reads its figures. Every field is needed.
 type Config struct {
-	Policy policy.Provider
-	// Totals returns a rule's counts so far. It is called for each rule once a second.
-	Totals func(rule string) Totals
-	Health func() Health
-	// API is the admin API, for /v1/...
-	API http.Handler
-}
-
-// Totals counts a rule's decisions. Each counts once: a delayed request is not in Admitted too.
-type Totals struct {
-	Admitted, Refused, Delayed, Shadow, Degraded int64
+	Policy  policy.Provider
+	Metrics *weirprom.Collector
+	Health  func() Health
 }
 
 // Health is how the store and the policy are doing. Its errors are shown, so they hold no secret.
@@ -42,17 +35,17 @@ type Health struct {
 	Keys        int64  // in this process's memory
 	Evictions   int64
 	Fallbacks   int64     // decisions made without the shared store
-	Shed        int64     // requests turned away for overload
 	Loaded      time.Time // when the policy in force was read
 	ReloadError error     // why the last reload failed, or nil
 }
 
 // A Dashboard serves the pages, and the figures that they show, at / and below.
-// Pass it every decision through Observe, and start Run.
+// Pass it every decision through Observe, start Run, and give KeyOf to the admin API, which the pages call.
 type Dashboard struct {
 	Config
 	mux     *http.ServeMux
 	refused *sketch
+	shown   shown
 	history history
 }
 
@@ -61,6 +54,8 @@ func New(c Config) *Dashboard {
 	d := &Dashboard{Config: c, mux: http.NewServeMux(), refused: newSketch()}
 	pages, _ := fs.Sub(web, "web") // fails only on a malformed name
 	d.mux.Handle("GET /", http.FileServerFS(pages))
+	d.mux.HandleFunc("GET /live", d.serveLive)
+	d.mux.HandleFunc("GET /simulation", serveSimulation)
 	return d
 }
 
@@ -71,7 +66,7 @@ func (d *Dashboard) Observe(v *policy.Verdict) {
 	}
 	for i := range v.Limits {
 		if s := &v.Limits[i]; s.Refused {
-			d.refused.add(caller{s.Rule, s.Key})
+			d.refused.add(caller{s.Rule, s.Key}, v.Policy())
 		}
 	}
 }
@@ -88,7 +83,7 @@ func (d *Dashboard) Run(ctx context.Context) {
 		case <-minutes.C:
 			d.refused.age()
 		case <-seconds.C:
-			d.history.record(d.Policy.Current(), d.Totals)
+			d.history.record(d.Policy.Current(), d.Metrics)
 		}
 	}
 }

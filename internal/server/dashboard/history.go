@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirprom"
 )
 
 const historySeconds = 300
@@ -13,10 +14,8 @@ type counts [5]int64
 
 const refusedAt = 4
 
-func (c *counts) add(more counts) {
-	for i, n := range more {
-		c[i] += n
-	}
+func countsOf(t weirprom.Totals) counts {
+	return counts{int64(t.Admitted), int64(t.Delayed), int64(t.Degraded), int64(t.Shadow), int64(t.Refused)}
 }
 
 func (c *counts) total() (sum int64) {
@@ -31,6 +30,7 @@ type history struct {
 	sync.Mutex
 	policy  *policy.Policy
 	tracks  []*track // in the policy's order
+	overall track    // each request once, however many rules judged it
 	seconds int      // recorded so far
 }
 
@@ -42,14 +42,14 @@ type track struct {
 }
 
 // record adds one second.
-func (h *history) record(p *policy.Policy, totals func(rule string) Totals) {
+func (h *history) record(p *policy.Policy, metrics *weirprom.Collector) {
 	h.Lock()
 	defer h.Unlock()
 	h.follow(p)
 	for _, t := range h.tracks {
-		sum := totals(t.rule.Name)
-		t.record(h.seconds, counts{sum.Admitted, sum.Delayed, sum.Degraded, sum.Shadow, sum.Refused})
+		t.record(h.seconds, countsOf(metrics.RuleTotals(t.rule.Name)))
 	}
+	h.overall.record(h.seconds, countsOf(metrics.Totals()))
 	h.seconds++
 }
 
@@ -89,12 +89,13 @@ func (t *track) record(second int, totals counts) {
 	t.last = totals
 }
 
-// addTo adds the seconds before end to series, whose last element is the latest.
-func (t *track) addTo(series []counts, end int) {
-	if t.ring == nil {
-		return
+// series returns the n seconds before end, or as many as there have been, oldest first.
+func (t *track) series(n, end int) []counts {
+	series := make([]counts, min(n, end))
+	if t.ring != nil {
+		for i := range series {
+			series[i] = t.ring[(end-len(series)+i)%historySeconds]
+		}
 	}
-	for i := range series {
-		series[i].add(t.ring[(end-len(series)+i)%historySeconds])
-	}
+	return series
 }

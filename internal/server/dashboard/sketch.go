@@ -5,6 +5,8 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+
+	"github.com/weir/weir/policy"
 )
 
 const (
@@ -33,6 +35,7 @@ type slot struct {
 	hash     uint64
 	strength int64                // 0 if the slot is free
 	minutes  [sketchMinutes]int64 // refusals, the current minute's first
+	judge    *policy.Policy       // that last refused it
 	rule     string
 	key      []byte // reused, so that a flood of new callers allocates nothing
 }
@@ -49,12 +52,13 @@ type caller struct{ rule, key string }
 
 type tally struct {
 	caller
+	judge    *policy.Policy
 	refusals int64
 }
 
 func newSketch() *sketch { return &sketch{seed: maphash.MakeSeed()} }
 
-func (s *sketch) add(c caller) {
+func (s *sketch) add(c caller, judge *policy.Policy) {
 	hash := maphash.Comparable(s.seed, c)
 	g := &s.groups[hash%sketchGroups]
 	g.Lock()
@@ -63,6 +67,7 @@ func (s *sketch) add(c caller) {
 	for i := range g.slots {
 		at := &g.slots[i]
 		if at.hash == hash {
+			at.judge = judge
 			at.strength++
 			at.minutes[0]++
 			return
@@ -75,7 +80,7 @@ func (s *sketch) add(c caller) {
 		weakest.strength--
 		return
 	}
-	*weakest = slot{hash, 1, [sketchMinutes]int64{1}, c.rule, append(weakest.key[:0], c.key...)}
+	*weakest = slot{hash, 1, [sketchMinutes]int64{1}, judge, c.rule, append(weakest.key[:0], c.key...)}
 }
 
 // age begins a new minute and forgets the oldest.
@@ -94,7 +99,7 @@ func (s *sketch) top(n int, rule string) []tally {
 	var all []tally
 	s.each(func(at *slot) {
 		if at.strength > 0 && (rule == "" || rule == at.rule) {
-			all = append(all, tally{caller{at.rule, string(at.key)}, at.refusals()})
+			all = append(all, tally{caller{at.rule, string(at.key)}, at.judge, at.refusals()})
 		}
 	})
 	slices.SortStableFunc(all, func(a, b tally) int { return cmp.Compare(b.refusals, a.refusals) })

@@ -1,0 +1,100 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+const (
+	fewestRules, mostRules = 8, 200 // in one answer
+	sparkSeconds           = 60
+)
+
+// live is all that the page shows, asked for once a second. Its size does not grow with the policy.
+type live struct {
+	Rule     string          `json:"rule"` // what Series and Callers are about; "" is all traffic
+	Series   []counts        `json:"series"`
+	Callers  []refusedCaller `json:"callers"`
+	Rules    []liveRule      `json:"rules"`
+	Matching int             `json:"matching"` // rules that the search found, listed or not
+	Health   liveHealth      `json:"health"`
+}
+
+type liveRule struct {
+	Name   string        `json:"name"`
+	Limit  string        `json:"limit"`
+	Key    []string      `json:"key"`
+	Action policy.Action `json:"action"`
+	Counts counts        `json:"counts"`
+	Series []counts      `json:"series"`
+}
+
+type liveHealth struct {
+	Store       string    `json:"store"`
+	StoreError  string    `json:"store_error,omitempty"`
+	Keys        int64     `json:"keys"`
+	Evictions   int64     `json:"evictions"`
+	Fallbacks   int64     `json:"fallbacks"`
+	Shed        uint64    `json:"shed"`
+	Failed      uint64    `json:"failed"`
+	Rules       int       `json:"rules"`
+	Loaded      time.Time `json:"loaded,omitzero"`
+	ReloadError string    `json:"reload_error,omitempty"`
+}
+
+func (d *Dashboard) serveLive(w http.ResponseWriter, r *http.Request) {
+	p, query := d.Policy.Current(), r.URL.Query()
+	rows, _ := strconv.Atoi(query.Get("rows"))
+	answer := d.history.view(p, query.Get("rule"), query.Get("search"), min(max(rows, fewestRules), mostRules))
+	answer.Callers = d.mostRefused(p, answer.Rule)
+
+	health, totals := d.Health(), d.Metrics.Totals()
+	answer.Health = liveHealth{
+		Store: health.Store, StoreError: errorText(health.StoreError),
+		Keys: health.Keys, Evictions: health.Evictions, Fallbacks: health.Fallbacks,
+		Shed: totals.Shed, Failed: totals.Failed,
+		Rules: answer.Health.Rules, Loaded: health.Loaded, ReloadError: errorText(health.ReloadError),
+	}
+	writeJSON(w, answer)
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// view returns the chart of rule, and the rules with search in their name: those that refuse most, then the busiest.
+func (h *history) view(p *policy.Policy, rule, search string, rows int) live {
+	h.Lock()
+	defer h.Unlock()
+	h.follow(p)
+	search = strings.ToLower(strings.TrimSpace(search))
+	var found []*track
+	charted := &h.overall
+	for _, t := range h.tracks {
+		if t.rule.Name == rule {
+			charted = t
+		}
+		if strings.Contains(strings.ToLower(t.rule.Name), search) {
+			found = append(found, t)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b *track) int {
+		return cmp.Or(cmp.Compare(b.recent[refusedAt], a.recent[refusedAt]), cmp.Compare(b.recent.total(), a.recent.total()))
+	})
+	view := live{Rule: charted.rule.Name, Series: charted.series(historySeconds, h.seconds), Matching: len(found)}
+	view.Health.Rules = len(h.tracks)
+	for _, t := range found[:min(rows, len(found))] {
+		view.Rules = append(view.Rules,
+			liveRule{t.rule.Name, t.rule.Limit.String(), t.rule.Key, t.rule.Action, t.recent, t.series(sparkSeconds, h.seconds)})
+	}
+	return view
+}
