@@ -67,6 +67,8 @@ func compile(cfg Config, o options) (*Policy, error) {
 	if err := cmp.Or(c.shedding(), c.upstreams(), c.tickets()); err != nil {
 		return nil, err
 	}
+	c.followOverrides()
+	p.store = c.store
 	p.index, p.shadows = buildIndex(p.rules, false), buildIndex(p.rules, true)
 	return p, nil
 }
@@ -117,7 +119,7 @@ func (c *compiler) limit(field string, r *rule) error {
 	case r.Limiter != nil && !r.Limit.IsZero() && r.Limit != r.Limiter.Limit():
 		return configErrorf(field+".limit", "rule %q has both a Limit and a Limiter; set one", r.Name)
 	case r.Limiter != nil:
-		r.limiter, r.Limit = r.Limiter, r.Limiter.Limit()
+		r.limiter, r.overridable, r.Limit = r.Limiter, r.Limiter, r.Limiter.Limit()
 	case r.Limit.IsZero():
 		return configErrorf(field+".limit", "rule %q needs a limit, such as 100/min", r.Name)
 	default:
@@ -168,7 +170,8 @@ func (c *compiler) openLimiter(field string, r *rule) (err error) {
 			return &ConfigError{Field: field + o.field, Err: err}
 		}
 	}
-	return nil
+	r.overridable, err = withoutFallback(r, opts)
+	return err
 }
 
 // oneOf checks that a word, unless it is empty, is one of those known.

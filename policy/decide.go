@@ -146,8 +146,14 @@ func (p *Policy) collectShadows(q *request) {
 
 // add gives v a check under r, unless the request has failed.
 func (v *Verdict) add(r *rule, key string, cost int64, maxWait time.Duration) {
+	var overriding *weir.Limiter
+	if r.overrides.Any() {
+		overriding = r.overriding(key)
+	}
 	q, limiter := &v.request, r.limiter
-	if r.varies {
+	if overriding != nil {
+		limiter = overriding
+	} else if r.varies {
 		limiter = v.policy.limiterFor(r, q)
 	}
 	var reserve int64
@@ -164,7 +170,7 @@ func (v *Verdict) add(r *rule, key string, cost int64, maxWait time.Duration) {
 	v.settles = v.settles || r.needs != nil
 	v.Limits = append(v.Limits, Standing{})
 	s := &v.Limits[len(v.Limits)-1]
-	s.Rule, s.Index, s.Key, s.Cost, s.Action = r.Name, r.index, key, cost, r.Action
+	s.Rule, s.Index, s.Key, s.Cost, s.Action, s.Overridden = r.Name, r.index, key, cost, r.Action, overriding != nil
 }
 
 // charge is apply, tried again without the shadow rules if they could have made it fail.
@@ -228,7 +234,7 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 		s.Limit = v.batch.Limit(i)
 		s.Over, s.Refused = !res.OK, !res.OK && !v.Allowed && !r.advisory
 		s.Used, s.Remaining, s.RetryAfter, s.ResetAfter = res.Used, res.Remaining, res.RetryAfter, res.ResetAfter
-		s.Shown = r.visible && (len(r.key) > 0 || s.Refused) && (r.alwaysCounts || counts(&s.Limit))
+		s.Shown = r.visible && (len(r.key) > 0 || s.Refused) && (r.alwaysCounts && !s.Overridden || counts(&s.Limit))
 		switch {
 		case res.OK:
 		case s.Refused:

@@ -38,7 +38,7 @@ func (p *Policy) Explain(ctx context.Context, src Source, req Request) (*Explana
 	for i, r := range p.rules {
 		f := &e.Rules[i]
 		if f.Rule = r.Name; f.Standing != nil {
-			f.Reason = p.whichLimit(r, &v.request)
+			f.Reason = p.whichLimit(f.Standing, &v.request)
 		} else {
 			f.Reason = p.whyNot(r, &v.request, req.Rules)
 		}
@@ -47,8 +47,10 @@ func (p *Policy) Explain(ctx context.Context, src Source, req Request) (*Explana
 	return e, nil
 }
 
-func (p *Policy) whichLimit(r *rule, q *request) string {
-	switch {
+func (p *Policy) whichLimit(s *Standing, q *request) string {
+	switch r := p.rules[s.Index]; {
+	case s.Overridden:
+		return "an override"
 	case r.ownLimit(q) != "":
 		return "the limit from " + r.limitFrom.Name
 	case r.plans == nil:

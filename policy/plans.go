@@ -71,7 +71,7 @@ func (r *rule) ownLimit(q *request) string {
 
 // limiterOf reads a value of LimitFrom. A bad one fails the request, since the rule's own limit may be the looser.
 func (r *rule) limiterOf(text string, q *request) *weir.Limiter {
-	if limiter, ok := r.limiters.byText.Load(text); ok {
+	if limiter, ok := r.limiters.byTerms.Load(text); ok {
 		return limiter.(*weir.Limiter)
 	}
 	whole := text
@@ -84,7 +84,7 @@ func (r *rule) limiterOf(text string, q *request) *weir.Limiter {
 		return r.limiter
 	}
 	limiter := r.limiter.With(limit)
-	r.limiters.add(text, limiter)
+	r.limiters.add(strings.Clone(text), limiter)
 	return limiter
 }
 
@@ -92,13 +92,14 @@ const maxCachedLimits = 1 << 14
 
 // A limiterCache saves parsing a limit for every request. It starts afresh when it is full.
 type limiterCache struct {
-	byText sync.Map
-	added  atomic.Int64
+	byTerms sync.Map
+	added   atomic.Int64
 }
 
-func (c *limiterCache) add(text string, limiter *weir.Limiter) {
+// add files a limiter under a value of LimitFrom, or under an override's weir.Limit.
+func (c *limiterCache) add(terms any, limiter *weir.Limiter) {
 	if c.added.Add(1)%maxCachedLimits == 0 {
-		c.byText.Clear()
+		c.byTerms.Clear()
 	}
-	c.byText.Store(strings.Clone(text), limiter)
+	c.byTerms.Store(terms, limiter)
 }

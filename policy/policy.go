@@ -46,6 +46,8 @@ type Policy struct {
 	upstreams      []upstream
 	identity       Identity
 	observers      []Observer
+	overrides      *override.Table // nil if it follows none
+	store          weir.Store
 	shedder        *shed.Shedder
 	expected       *atomic.Int64 // requests that are being charged ahead of a free place in the shedder
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/override"
 )
 
 // A rule is a compiled Rule.
@@ -17,6 +18,8 @@ type rule struct {
 	key           []operand
 	costs         []costCase
 	limiter       *weir.Limiter
+	overrides     *override.Rule
+	overridable   *weir.Limiter // the limiter that they start from
 	skips         atomic.Int64
 
 	advisory, shadow bool // its Action is degrade or shadow; is shadow

@@ -68,6 +68,8 @@ type Standing struct {
 	// Shown says that the client may see these numbers. It is false for blocked, unlimited,
 	// degrade, shadow and HideHeaders rules, and for a rule with no key unless that refused.
 	Shown bool
+	// Overridden says that an operator has set the limit for this key.
+	Overridden bool
 
 	Used, Remaining int64 // out of Limit.Capacity()
 	RetryAfter      time.Duration

@@ -19,6 +19,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/algo"
+	"github.com/weir/weir/internal/override"
 )
 
 // DefaultPrefix starts every key, unless [WithPrefix] sets another.
@@ -40,6 +41,9 @@ type Store struct {
 	owned bool // whether Close closes the client
 
 	calls, decisions atomic.Int64
+
+	following sync.Once
+	overrides *override.Table
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc

@@ -22,6 +22,11 @@ type commandLine struct {
 	Replay replayCommand `cmd:"" help:"Show what a policy would have done to the traffic in access logs."`
 	Envoy  envoyCommand  `cmd:"" help:"Stand in for Envoy's rate limit service, envoyproxy/ratelimit."`
 
+	Usage    usageCommand    `cmd:"" help:"Show where a caller stands under each rule, and why they are refused."`
+	Reset    resetCommand    `cmd:"" help:"Give a caller their whole budget back."`
+	Override overrideCommand `cmd:"" help:"Set another limit for one caller, or list or remove such overrides."`
+	Block    blockCommand    `cmd:"" help:"Refuse all of a caller's requests, or list or remove such blocks."`
+
 	Completion completionCommand `cmd:"" help:"Print the script that completes weir's commands and flags in a shell."`
 	Version    versionCommand    `cmd:"" help:"Print the version."`
 

@@ -5,15 +5,55 @@ package override
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
+	"fmt"
+	"time"
+	"unsafe"
+
+	"github.com/weir/weir"
 )
+
+// Most is how many overrides there can be.
+const Most = 100_000
+
+// ErrTooMany refuses an override beyond [Most].
+var ErrTooMany = fmt.Errorf("there are %d overrides, which is the most; remove some, or use plans or limit_from", Most)
 
 // An ID stands for a caller's key: the first 128 bits of its SHA-256.
 type ID [16]byte
 
 // IDOf returns the ID of a key in the store.
 func IDOf(key string) ID {
-	sum := sha256.Sum256([]byte(key))
+	sum := sha256.Sum256(unsafe.Slice(unsafe.StringData(key), len(key)))
 	return ID(sum[:16])
 }
 
 func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// MarshalText returns the ID in base64url.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText reads what MarshalText writes.
+func (id *ID) UnmarshalText(text []byte) error {
+	b, err := base64.RawURLEncoding.DecodeString(string(text))
+	if err != nil || len(b) != len(id) {
+		return errors.New("an id is 22 characters of base64url")
+	}
+	*id = ID(b)
+	return nil
+}
+
+// An Entry is one override. As a change, an Entry with no Limit removes it.
+type Entry struct {
+	Rule    string     `json:"rule"`
+	Label   string     `json:"key"` // the caller's key, masked
+	ID      ID         `json:"id"`
+	Limit   weir.Limit `json:"limit,omitzero"`
+	Created time.Time  `json:"created,omitzero"`
+	Expires time.Time  `json:"expires,omitzero"` // zero if it has no end
+}
+
+// Removal returns the change that removes e.
+func (e Entry) Removal() Entry { return Entry{Rule: e.Rule, ID: e.ID} }
+
+func (e *Entry) expired(now time.Time) bool { return !e.Expires.IsZero() && !now.Before(e.Expires) }

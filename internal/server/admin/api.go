@@ -1,11 +1,21 @@
 package admin
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
 )
+
+const maxAPIBody = 64 << 10
 
 // APIConfig is what the admin API works on.
 type APIConfig struct {
@@ -24,7 +34,8 @@ type APIConfig struct {
 //	"rule": "api", "id": "..."                          from an answer, or policy.KeyID
 //
 // In answers, "key" is masked text, and an OVERRIDE is {"rule", "key", "id", "limit", "created", "expires"},
-// with times in RFC 3339 and no "expires" if it has no end.
+// with times in RFC 3339, no "expires" if it has no end, and a "note" if it has no effect.
+// While the store is down, usage and the list of overrides have a "warning".
 //
 //	GET  /v1/rules             {"rules": [{"name", "limit", "key": ["user"], "action"}]}
 //	POST /v1/usage             {CALLER} → {"usage": [{"rule", "key", "id", "limit": "60/hour", "source": "the rule's limit",
@@ -34,4 +45,104 @@ type APIConfig struct {
 //	GET  /v1/overrides         {"overrides": [OVERRIDE]}
 //	POST /v1/overrides         {CALLER, "limit": "500/hour" or "blocked", "for": "2h" (optional)} → {"overrides": [OVERRIDE]}
 //	POST /v1/overrides/remove  {CALLER} → {"removed": [OVERRIDE]}
-func NewAPI(_ APIConfig) http.Handler { return http.NewServeMux() }
+func NewAPI(c APIConfig) http.Handler {
+	a := &api{APIConfig: c}
+	mux := http.NewServeMux()
+	mux.Handle("GET /v1/rules", a.handler(a.rules))
+	mux.Handle("POST /v1/usage", a.handler(a.usage))
+	mux.Handle("POST /v1/reset", a.handler(a.reset))
+	mux.Handle("GET /v1/overrides", a.handler(a.listOverrides))
+	mux.Handle("POST /v1/overrides", a.handler(a.setOverrides))
+	mux.Handle("POST /v1/overrides/remove", a.handler(a.removeOverrides))
+	return mux
+}
+
+type api struct {
+	APIConfig
+	recent recentKeys
+}
+
+// A Request is the body of a POST.
+type Request struct {
+	Rule       string            `json:"rule,omitzero"`
+	Key        []string          `json:"key,omitempty"`
+	ID         string            `json:"id,omitzero"`
+	Attributes map[string]string `json:"attributes,omitempty"`
+	// Limit is the override to set or, in a removal, the only one to remove.
+	Limit string `json:"limit,omitzero"`
+	For   string `json:"for,omitzero"`
+}
+
+// An Answer has the list that was asked for.
+type Answer struct {
+	Rules     []Rule     `json:"rules,omitzero"`
+	Usage     []Usage    `json:"usage,omitzero"`
+	Reset     []Caller   `json:"reset,omitzero"`
+	Overrides []Override `json:"overrides,omitzero"`
+	Removed   []Override `json:"removed,omitzero"`
+	Warning   string     `json:"warning,omitzero"`
+}
+
+// A Rule is what an operator needs to know of one to name a caller.
+type Rule struct {
+	Name   string        `json:"name"`
+	Limit  string        `json:"limit"`
+	Key    []string      `json:"key"`
+	Action policy.Action `json:"action"`
+}
+
+// A call is one request, on the policy that was in force when it came.
+type call struct {
+	Request
+	http   *http.Request
+	policy *policy.Policy
+}
+
+var errNotFound = errors.New("not found")
+
+func badRequestf(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", policy.ErrBadRequest, fmt.Sprintf(format, args...))
+}
+
+func (a *api) handler(serve func(*call) (Answer, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := &call{http: r, policy: a.Policies.Current()}
+		if r.Method == http.MethodPost {
+			if err := json.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxAPIBody), &c.Request, json.RejectUnknownMembers(true)); err != nil {
+				writeError(w, fmt.Errorf("%w: the body cannot be read: %w", policy.ErrBadRequest, err))
+				return
+			}
+		}
+		answer, err := serve(c)
+		if err != nil {
+			writeError(w, err)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		_ = json.MarshalWrite(w, answer, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true)) // the client has left
+	})
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	status, detail := http.StatusServiceUnavailable, err.Error()
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
+		status, detail = http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d bytes", maxAPIBody)
+	case errors.Is(err, policy.ErrBadRequest):
+		status, detail = http.StatusBadRequest, strings.TrimPrefix(detail, policy.ErrBadRequest.Error()+": ")
+	case errors.Is(err, errNotFound):
+		status = http.StatusNotFound
+	case errors.Is(err, override.ErrTooMany):
+		status = http.StatusConflict
+	}
+	server.WriteProblem(w, status, detail)
+}
+
+func (*api) rules(c *call) (Answer, error) {
+	rules := []Rule{}
+	for _, r := range c.policy.Rules() {
+		rules = append(rules, Rule{r.Name, r.Limit.String(), r.Key, r.Action})
+	}
+	return Answer{Rules: rules}, nil
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/server/admin"
+)
+
+// overrideFlags are what weir override and weir block share.
+type overrideFlags struct {
+	operatorFlags
+	For    *string `env:"-" xor:"verb" placeholder:"SPAN" help:"How long it lasts, such as 15min, 2h or 7d. By default, until it is removed."`
+	List   bool    `env:"-" xor:"verb" help:"List those in force."`
+	Remove bool    `env:"-" xor:"verb" help:"Remove the caller's."`
+}
+
+type overrideCommand struct {
+	overrideFlags
+	Limit string `env:"-" placeholder:"LIMIT" help:"The caller's limit, such as 500/hour, unlimited or blocked."`
+}
+
+func (c *overrideCommand) Run() error {
+	if (c.List || c.Remove) == (c.Limit != "") {
+		return errors.New("give one of --limit, --list and --remove, as in: weir override --rule api user=42 --limit 500/hour --for 2h")
+	}
+	return c.run(c.Limit)
+}
+
+// run sets limit. A listing or a removal is only of overrides with that limit, unless it is "".
+func (f *overrideFlags) run(limit string) error {
+	switch {
+	case f.List:
+		return f.list(limit)
+	case f.Remove:
+		return f.act("/v1/overrides/remove", func(r *admin.Request) { r.Limit = limit }, removalRows)
+	case f.For != nil && *f.For == "":
+		return errors.New("--for is empty; give a span such as 2h, or leave it out")
+	}
+	return f.act("/v1/overrides", func(r *admin.Request) {
+		if r.Limit = limit; f.For != nil {
+			r.For = *f.For
+		}
+	}, overrideRows)
+}
+
+func (f *overrideFlags) list(limit string) error {
+	if f.namesCaller() {
+		return errors.New("--list takes no caller; weir usage shows one caller's overrides")
+	}
+	answer, err := f.ask("/v1/overrides", nil)
+	if err != nil {
+		return err
+	}
+	answer.Overrides = slices.DeleteFunc(answer.Overrides, func(o admin.Override) bool {
+		return limit != "" && o.Limit.String() != limit || f.Rule != "" && !strings.EqualFold(o.Rule, f.Rule)
+	})
+	return f.print(answer, overrideRows)
+}
+
+func overrideRows(answer admin.Answer) [][]string {
+	if len(answer.Overrides) == 0 {
+		return [][]string{{"There are none."}}
+	}
+	rows := [][]string{{"RULE", "CALLER", "LIMIT", "EXPIRES", "ID"}}
+	for _, o := range answer.Overrides {
+		expires := "never"
+		if !o.Expires.IsZero() {
+			expires = o.Expires.Format(time.RFC3339)
+		}
+		rows = append(rows, []string{o.Rule, o.Label, o.Limit.String(), expires, strings.TrimSpace(o.ID.String() + "  " + o.Note)})
+	}
+	return rows
+}
+
+func removalRows(answer admin.Answer) (rows [][]string) {
+	for _, o := range answer.Removed {
+		rows = append(rows, []string{"Removed " + o.Limit.String() + " for " + o.Label + " under " + o.Rule + "."})
+	}
+	return rows
+}

@@ -1,0 +1,210 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/policy"
+)
+
+// An Override is a limit that an operator has set for one caller.
+type Override struct {
+	override.Entry `json:",inline"`
+	// Note says why it refuses nobody, if so.
+	Note string `json:"note,omitzero"`
+}
+
+func annotate(p *policy.Policy, entries ...override.Entry) []Override {
+	actions := map[string]policy.Action{}
+	for _, r := range p.Rules() {
+		actions[r.Name] = r.Action
+	}
+	all := make([]Override, len(entries))
+	for i, e := range entries {
+		all[i].Entry = e
+		switch action, ok := actions[e.Rule]; {
+		case !ok:
+			all[i].Note = "not in force: the policy has no such rule"
+		case p.CheckOverride(e.Rule, e.Limit) != nil:
+			all[i].Note = "not in force: the rule can no longer have this limit"
+		case action != policy.ActionReject:
+			all[i].Note = fmt.Sprintf("a %s rule refuses nobody", action)
+		}
+	}
+	return all
+}
+
+// table returns the overrides, brought up to date. If that fails, it returns them with the error.
+func (c *call) table() (*override.Table, error) {
+	table := c.policy.Overrides()
+	if table == nil {
+		return nil, errors.New("this server keeps no overrides")
+	}
+	if err := table.Refresh(c.http.Context()); err != nil {
+		return table, fmt.Errorf("the store is unavailable: %w", err)
+	}
+	return table, nil
+}
+
+func (*api) listOverrides(c *call) (answer Answer, err error) {
+	table, err := c.table()
+	if table == nil {
+		return answer, err
+	} else if err != nil {
+		answer.Warning = "the store is down, so these are the overrides that this node last read"
+	}
+	answer.Overrides = annotate(c.policy, table.All()...)
+	return answer, nil
+}
+
+// subjects returns an entry with no limit for each caller that c names.
+func (a *api) subjects(c *call, table *override.Table) ([]override.Entry, error) {
+	if c.ID != "" && len(c.Key) == 0 { // an override that exists is found without its key, or even its rule
+		var id override.ID
+		if err := id.UnmarshalText([]byte(c.ID)); err != nil {
+			return nil, badRequestf("%v", err)
+		}
+		var found []override.Entry
+		for _, e := range table.All() {
+			if e.ID == id && (c.Rule == "" || strings.EqualFold(c.Rule, e.Rule)) {
+				found = append(found, override.Entry{Rule: e.Rule, ID: id, Label: e.Label})
+			}
+		}
+		if found != nil {
+			return found, nil
+		} else if c.Rule == "" {
+			return nil, fmt.Errorf("an override with this id is %w", errNotFound)
+		}
+	}
+	counts, err := a.counts(c, c.policy.Counts)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]override.Entry, len(counts))
+	for i, count := range counts {
+		entries[i] = override.Entry{Rule: count.Rule, ID: override.IDOf(count.Key), Label: a.show(c, count).Key}
+	}
+	return entries, nil
+}
+
+func (c *call) limit() (weir.Limit, error) {
+	limit, err := weir.ParseLimit(c.Limit)
+	if err != nil {
+		return limit, badRequestf("%v", err)
+	}
+	return limit, nil
+}
+
+// lifetime reads a span as Go writes it (1h30m) or as a limit's period is written (7d). It is 0 for none.
+func (c *call) lifetime() (time.Duration, error) {
+	if c.For == "" {
+		return 0, nil
+	}
+	span, err := time.ParseDuration(c.For)
+	if err != nil {
+		asPeriod, _ := weir.ParseLimit("1/" + c.For + " sliding-log")
+		span = asPeriod.Period()
+	}
+	if span < time.Second || span > weir.MaxPause {
+		return 0, badRequestf("%.64q is not a span from a second to 100 years, such as 90s, 15min, 2h or 7d", c.For)
+	}
+	return span, nil
+}
+
+func (a *api) setOverrides(c *call) (answer Answer, err error) {
+	limit, err := c.limit()
+	if err != nil {
+		return answer, err
+	}
+	lifetime, err := c.lifetime()
+	if err != nil {
+		return answer, err
+	}
+	table, err := c.table()
+	if err != nil {
+		return answer, err
+	}
+	entries, err := a.subjects(c, table)
+	if err != nil {
+		return answer, err
+	}
+	now, rules, before := table.Now().UTC().Truncate(time.Millisecond), make([]string, len(entries)), make([]string, len(entries))
+	for i := range entries {
+		e := &entries[i]
+		if err := c.policy.CheckOverride(e.Rule, limit); err != nil {
+			return answer, err
+		}
+		if e.Limit, e.Created = limit, now; lifetime > 0 {
+			e.Expires = now.Add(lifetime)
+		}
+		if rules[i], before[i] = e.Rule, "nothing"; table.Rule(e.Rule).Any() {
+			if old := table.Rule(e.Rule).Find(e.ID); old != nil {
+				before[i] = old.Limit.String()
+			}
+		}
+	}
+	if len(entries) > 1 && limit != weir.Blocked() { // only a block means the same under every rule
+		return answer, badRequestf("the caller is counted under the rules %s; name the one to override", strings.Join(rules, ", "))
+	}
+	if err := write(c, table, entries); err != nil {
+		return answer, err
+	}
+	for i, e := range entries {
+		expires := "never"
+		if lifetime > 0 {
+			expires = e.Expires.Format(time.RFC3339)
+		}
+		a.Log.Info("override set", "rule", e.Rule, "key", e.Label, "id", e.ID.String(), "limit", limit.String(),
+			"expires", expires, "replaces", before[i], "from", c.http.RemoteAddr)
+	}
+	return Answer{Overrides: annotate(c.policy, entries...)}, nil
+}
+
+func (a *api) removeOverrides(c *call) (answer Answer, err error) {
+	var only weir.Limit
+	if c.For != "" {
+		return answer, badRequestf(`a removal takes no "for"`)
+	} else if c.Limit != "" {
+		if only, err = c.limit(); err != nil {
+			return answer, err
+		}
+	}
+	table, err := c.table()
+	if err != nil {
+		return answer, err
+	}
+	subjects, err := a.subjects(c, table)
+	if err != nil {
+		return answer, err
+	}
+	var removals []override.Entry
+	for _, s := range subjects {
+		if e := table.Rule(s.Rule).Find(s.ID); e != nil && (only.IsZero() || only == e.Limit) {
+			removals, answer.Removed = append(removals, e.Removal()), append(answer.Removed, Override{Entry: *e})
+		}
+	}
+	if removals == nil {
+		return answer, fmt.Errorf("such an override for %s is %w", subjects[0].Label, errNotFound)
+	}
+	if err := write(c, table, removals); err != nil {
+		return answer, err
+	}
+	for _, e := range answer.Removed {
+		a.Log.Info("override removed", "rule", e.Rule, "key", e.Label, "id", e.ID.String(), "limit", e.Limit.String(), "from", c.http.RemoteAddr)
+	}
+	return answer, nil
+}
+
+// write goes on if the operator hangs up, so that a change that is made is also logged.
+func write(c *call, table *override.Table, changes []override.Entry) error {
+	err := table.Write(context.WithoutCancel(c.http.Context()), changes)
+	if err != nil && !errors.Is(err, override.ErrTooMany) {
+		return fmt.Errorf("the change was not confirmed as saved: %w", err)
+	}
+	return err
+}

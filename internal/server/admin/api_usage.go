@@ -1,0 +1,179 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/policy"
+)
+
+// A Caller is one key under one rule.
+type Caller struct {
+	Rule string `json:"rule"`
+	Key  string `json:"key"` // masked
+	ID   string `json:"id"`
+}
+
+// Usage is where a caller stands under one rule. A limit that counts nothing has no numbers but 0.
+type Usage struct {
+	Caller       `json:",inline"`
+	Limit        string    `json:"limit"`
+	Source       string    `json:"source"`
+	Capacity     int64     `json:"capacity"`
+	Used         int64     `json:"used"`
+	Remaining    int64     `json:"remaining"`
+	ResetAfterMS int64     `json:"reset_after_ms"`
+	Refused      bool      `json:"refused"`
+	RetryAfterMS int64     `json:"retry_after_ms"`
+	Status       string    `json:"status"`
+	Override     *Override `json:"override,omitzero"`
+}
+
+// recentKeys remembers the keys behind the ids in the latest answers.
+type recentKeys struct {
+	mu   sync.Mutex
+	byID map[string]string
+}
+
+func (k *recentKeys) add(key string) (id string) {
+	const most = 1024
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.byID == nil || len(k.byID) == most {
+		k.byID = map[string]string{}
+	}
+	id = policy.KeyID(key)
+	k.byID[id] = strings.Clone(key)
+	return id
+}
+
+func (k *recentKeys) get(id string) (key string, ok bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	key, ok = k.byID[id]
+	return key, ok
+}
+
+func (a *api) show(c *call, count policy.Count) Caller {
+	return Caller{count.Rule, c.policy.MaskKey(count.Rule, count.Key), a.recent.add(count.Key)}
+}
+
+// counts returns the counts that c names: by id, or else those that find finds.
+func (a *api) counts(c *call, find func(context.Context, policy.Caller) ([]policy.Count, error)) ([]policy.Count, error) {
+	if c.ID == "" {
+		return find(c.http.Context(), policy.Caller{Rule: c.Rule, Key: c.Key, Attributes: c.Attributes})
+	}
+	rule, known := ruleOf(c.policy, c.Rule)
+	if !known || len(c.Key) > 0 {
+		return nil, badRequestf("an id goes with the name of one of the policy's rules, and with no key")
+	}
+	key, ok := a.recent.get(c.ID)
+	if !ok && a.KeyOf != nil {
+		key, ok = a.KeyOf(rule.Name, c.ID)
+	}
+	if !ok {
+		return nil, fmt.Errorf("this id's key is %w here; name the caller by key or attributes", errNotFound)
+	}
+	return []policy.Count{{Rule: rule.Name, Key: key}}, nil
+}
+
+func ruleOf(p *policy.Policy, name string) (policy.Rule, bool) {
+	for _, r := range p.Rules() {
+		if strings.EqualFold(r.Name, name) {
+			return r, true
+		}
+	}
+	return policy.Rule{}, false
+}
+
+func (c *call) takesNoLimit() error {
+	if c.Limit != "" || c.For != "" {
+		return badRequestf(`"limit" and "for" belong to an override`)
+	}
+	return nil
+}
+
+func (a *api) usage(c *call) (answer Answer, err error) {
+	if err := c.takesNoLimit(); err != nil {
+		return answer, err
+	}
+	counts, err := a.counts(c, c.policy.CountsMet)
+	if err != nil {
+		return answer, err
+	}
+	for _, count := range counts {
+		in, err := c.policy.Inspect(c.http.Context(), count, c.Attributes)
+		if err != nil {
+			return answer, err
+		}
+		u := Usage{
+			Caller: a.show(c, count), Limit: in.Limit.String(), Source: in.Source, Status: status(&in),
+			Refused: in.Refused, RetryAfterMS: millis(in.RetryAfter), ResetAfterMS: millis(in.ResetAfter),
+		}
+		if algorithm := in.Limit.Algorithm(); algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited {
+			u.Capacity, u.Used, u.Remaining = in.Limit.Capacity(), in.Used, in.Remaining
+		}
+		if table := c.policy.Overrides(); table != nil {
+			if e := table.Rule(count.Rule).Find(override.IDOf(count.Key)); e != nil {
+				u.Override = &annotate(c.policy, *e)[0]
+			}
+		}
+		answer.Usage = append(answer.Usage, u)
+	}
+	if c.policy.StoreErr() != nil {
+		answer.Warning = "the store is down, so these are this node's own counts since then"
+	}
+	return answer, nil
+}
+
+func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+
+func seconds(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }
+
+// status says in words what the caller's next request would meet.
+func status(in *policy.Inspection) string {
+	outcome := "refused"
+	switch {
+	case !in.Over:
+		return "ok"
+	case in.Action == policy.ActionShadow:
+		outcome = "admitted, though the shadow rule would refuse"
+	case in.Action == policy.ActionDegrade:
+		outcome = "degraded"
+	}
+	switch algorithm := in.Limit.Algorithm(); {
+	case algorithm == weir.AlgoBlocked:
+		return outcome + ": blocked by " + in.Source
+	case in.Paused > 0:
+		return fmt.Sprintf("%s: went over the limit, and block_for lasts another %v", outcome, seconds(in.Paused))
+	case in.Used < in.Limit.Capacity():
+		return outcome + ": what is left is reserved for a higher priority"
+	case algorithm == weir.AlgoConcurrent:
+		return outcome + ": every slot is in use"
+	}
+	return fmt.Sprintf("%s: the budget is spent; retry in %v", outcome, seconds(in.RetryAfter))
+}
+
+func (a *api) reset(c *call) (answer Answer, err error) {
+	if err := c.takesNoLimit(); err != nil {
+		return answer, err
+	}
+	counts, err := a.counts(c, c.policy.Counts)
+	if err != nil {
+		return answer, err
+	}
+	for _, count := range counts {
+		if err := c.policy.Reset(c.http.Context(), count); err != nil {
+			return answer, fmt.Errorf("%d of %d counts were reset: %w", len(answer.Reset), len(counts), err)
+		}
+		who := a.show(c, count)
+		a.Log.Info("count reset", "rule", who.Rule, "key", who.Key, "id", who.ID, "from", c.http.RemoteAddr)
+		answer.Reset = append(answer.Reset, who)
+	}
+	return answer, nil
+}

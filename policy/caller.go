@@ -1,0 +1,238 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// A Caller is someone as an operator knows them. Values are spelled and normalized as a request's are.
+type Caller struct {
+	// Rule is the one rule meant. If it is empty, all are for which Attributes make a key.
+	Rule string
+	// Key has the parts of Rule's key in order, in place of naming them in Attributes.
+	Key        []string
+	Attributes map[string]string
+}
+
+// A Count is one key's budget under one rule.
+type Count struct {
+	Rule string
+	Key  string // as in a [Standing]
+}
+
+// Counts returns the budgets that are the caller's own: at least one, or an error that wraps
+// [ErrBadRequest] or is a resolver's. That of a rule with no key is meant only by naming the rule alone.
+func (p *Policy) Counts(ctx context.Context, c Caller) ([]Count, error) {
+	counts, err := p.counts(ctx, c, false)
+	if err == nil && counts[0].Key == "" && len(c.Attributes) > 0 {
+		return nil, badRequestf("rule %q has no key, so its one budget is everyone's; to mean that, name no caller", counts[0].Rule)
+	}
+	return counts, err
+}
+
+// CountsMet is [Policy.Counts], and also the rules with no key that the caller may meet.
+func (p *Policy) CountsMet(ctx context.Context, c Caller) ([]Count, error) {
+	return p.counts(ctx, c, true)
+}
+
+func (p *Policy) counts(ctx context.Context, c Caller, shared bool) ([]Count, error) {
+	src, rules, err := p.readCaller(c)
+	if err != nil {
+		return nil, err
+	}
+	v := p.newVerdict(ctx, src)
+	defer v.Release()
+	var (
+		counts []Count
+		q      = &v.request
+	)
+	for _, r := range rules {
+		if c.Rule == "" && (len(r.key) == 0 && !shared || !r.mayConcern(q)) {
+			continue
+		}
+		lacking := p.lacking(r, q)
+		if lacking == "" {
+			key, _ := p.keyFor(r, q)
+			counts = append(counts, Count{r.Name, key})
+		} else if c.Rule != "" {
+			q.fail(badRequestf("rule %q counts by %s; give %s", r.Name, strings.Join(r.Key, " and "), lacking))
+		}
+	}
+	if len(counts) == 0 {
+		q.fail(badRequestf("these attributes make the key of no rule that applies; the keys are %s", p.keyNames()))
+	}
+	return counts, q.err
+}
+
+func (p *Policy) keyNames() string {
+	var names []string
+	for _, r := range p.rules {
+		if name := strings.Join(r.Key, " with "); name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func (p *Policy) ruleNamed(name string) (*rule, error) {
+	names := make([]string, len(p.rules))
+	for i, r := range p.rules {
+		if names[i] = r.Name; strings.EqualFold(r.Name, name) {
+			return r, nil
+		}
+	}
+	return nil, badRequestf("the policy has no rule named %.64q; it has %s", name, summary(names))
+}
+
+// readCaller returns a caller's attributes, and the rules to consider.
+func (p *Policy) readCaller(c Caller) (Map, []*rule, error) {
+	src, rules := Map{}, p.rules
+	for _, written := range slices.Sorted(maps.Keys(c.Attributes)) {
+		name := CanonicalName(written)
+		if _, twice := src[name]; twice {
+			return nil, nil, badRequestf("an attribute is given twice")
+		}
+		if src[name] = c.Attributes[written]; src[name] == "" {
+			// Taken for absent, an unset shell variable would name everyone at an address.
+			return nil, nil, badRequestf("an attribute has no value; write name=value")
+		}
+		if kindOfName[name] == KindPlain && !slices.ContainsFunc(p.attributes, func(a *Attribute) bool { return a.Name == name }) {
+			return nil, nil, badRequestf("the policy does not use the attribute %.16q; its rules' keys are %s", name, p.keyNames())
+		}
+	}
+	switch r, err := p.ruleNamed(c.Rule); {
+	case c.Rule == "" && (len(c.Key) > 0 || len(src) == 0):
+		return nil, nil, badRequestf("name a caller by attributes, such as ip or user, or by a rule and its key")
+	case c.Rule == "":
+	case err != nil:
+		return nil, nil, err
+	case len(c.Key) > 0 && len(c.Key) != len(r.key) || slices.Contains(c.Key, ""):
+		return nil, nil, badRequestf("the key of rule %q has %d parts (%s); give a value for each", r.Name, len(r.key), strings.Join(r.Key, ", "))
+	default:
+		rules = []*rule{r}
+		for i, part := range c.Key {
+			src[r.key[i].Name] = part
+		}
+	}
+	for _, a := range p.attributes {
+		if value, ok := src[a.Name]; ok {
+			src[a.Name] = spellAsDerived(a, value)
+		}
+	}
+	return src, rules, nil
+}
+
+// spellAsDerived gives a value the spelling that a request's would have on its way through
+// the attributes that a stands for, if they agree on one. An address may be written as its /64.
+func spellAsDerived(a *Attribute, value string) string {
+	if a.from(KindIP) {
+		var q request
+		if key := q.readAddr(strings.TrimSuffix(value, "/64")); q.err == nil && a.Kind == KindIP {
+			return q.addr.String()
+		} else if q.err == nil {
+			return key
+		}
+	}
+	var spellings []string
+	for _, other := range a.firstOf {
+		if other.Kind != KindIP {
+			spellings = append(spellings, respell(other.Kind, spellAsDerived(other, value)))
+		}
+	}
+	if len(slices.Compact(spellings)) == 1 {
+		return spellings[0]
+	}
+	return value
+}
+
+// mayConcern says whether r could apply to a caller of whom only some attributes are known.
+// A rule that is no caller's own, or that only blocks or exempts, has to be known to select them.
+func (r *rule) mayConcern(q *request) bool {
+	if !r.match.selects(q, true) {
+		return false
+	}
+	if len(r.key) > 0 && r.Limit.Algorithm() != weir.AlgoBlocked {
+		return true
+	}
+	for i := range r.match {
+		if c := &r.match[i]; (!c.ofCall() || !counts(&r.Limit)) && c.test(q) == holdsNot {
+			return false
+		}
+	}
+	return !r.unless.exempts(q)
+}
+
+// lacking names an attribute without which the caller has no key under r, or is "".
+// The ip stands in only if no other part of the key is given.
+func (p *Policy) lacking(r *rule, q *request) (name string) {
+	byIP := len(r.key) > 0 && r.OnMissing == MissingIP && q.values(p.ip)[0] != ""
+	for i := range r.key {
+		o := &r.key[i]
+		absent := o.value(q) == ""
+		if absent {
+			name = o.Name
+		}
+		byIP = byIP && (o.Kind == KindIP || absent && !o.from(KindBody))
+	}
+	if byIP {
+		return ""
+	}
+	return name
+}
+
+// An Inspection says where a count stands, and why.
+type Inspection struct {
+	// Standing is that of a request of cost 1, judged by this rule alone.
+	Standing
+	// Source says in words where the limit comes from.
+	Source string
+	// Paused is what is left of a block_for.
+	Paused time.Duration
+}
+
+// Inspect peeks at a count. attributes are those that choose its limit, such as plan.
+func (p *Policy) Inspect(ctx context.Context, c Count, attributes map[string]string) (Inspection, error) {
+	src, rules, err := p.readCaller(Caller{Rule: c.Rule, Attributes: attributes})
+	if err != nil {
+		return Inspection{}, err
+	}
+	// A part of the key, such as an API key, may be what the plan is found by.
+	if parts, byIP := KeyParts(c.Key); !byIP && len(parts) == len(rules[0].key) {
+		for i, o := range rules[0].key {
+			src[o.Name] = cmp.Or(src[o.Name], spellAsDerived(o.Attribute, parts[i]))
+		}
+	}
+	v := p.newVerdict(ctx, src)
+	defer v.Release()
+	if v.add(rules[0], c.Key, 1, 0); v.request.err != nil {
+		return Inspection{}, v.request.err
+	}
+	if err := v.apply(ctx, &Request{Peek: true}); err != nil {
+		return Inspection{}, err
+	}
+	s := &v.Limits[0]
+	return Inspection{*s, p.whichLimit(s, &v.request), v.batch.Result(0).Paused}, nil
+}
+
+// Reset gives a count its whole budget back, and ends a block_for. An override stays.
+func (p *Policy) Reset(ctx context.Context, c Count) error {
+	r, err := p.ruleNamed(c.Rule)
+	if err != nil {
+		return err
+	}
+	return r.limiter.Reset(ctx, c.Key)
+}
+
+// StoreErr returns why the policy's shared store is held to be down, or nil.
+func (p *Policy) StoreErr() error {
+	if shared, ok := p.store.(interface{ Err() error }); ok {
+		return shared.Err()
+	}
+	return nil
+}
