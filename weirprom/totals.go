@@ -8,24 +8,24 @@ import (
 
 // Totals counts requests by outcome since New. No request is in two of them.
 type Totals struct {
-	Admitted int64 // at once
-	Delayed  int64 // admitted, after a wait
-	Degraded int64 // admitted, though over a degrade rule
-	Shadow   int64 // admitted, though a shadow rule would have refused it
-	Refused  int64
-	Shed     int64 // turned away by the shedder, which is no rule's doing: 0 for a rule
-	Invalid  int64 // bad requests; 0 for a rule
-	Canceled int64 // given up by the caller before the decision; 0 for a rule
-	Failed   int64 // left undecided by a store or a lookup; 0 for a rule
+	Admitted uint64 // at once
+	Delayed  uint64 // admitted, after a wait
+	Degraded uint64 // admitted, though over a degrade rule
+	Shadow   uint64 // admitted, though a shadow rule would have refused it
+	Refused  uint64
+	Shed     uint64 // turned away by the shedder, which is no rule's doing: 0 for a rule
+	Invalid  uint64 // bad requests; 0 for a rule
+	Canceled uint64 // given up by the caller before the decision; 0 for a rule
+	Failed   uint64 // left undecided by a store or a lookup; 0 for a rule
 }
 
 // Totals returns the outcomes of all requests, each counted once.
-func (m *Metrics) Totals() Totals { return m.requests.totals() }
+func (c *Collector) Totals() Totals { return c.requests.totals() }
 
 // RuleTotals returns the outcomes of the requests that the named rule applied to,
 // apart from those that only other rules refused. A reload does not reset them.
-func (m *Metrics) RuleTotals(rule string) Totals {
-	if t, ok := m.rules.Load(rule); ok {
+func (c *Collector) RuleTotals(rule string) Totals {
+	if t, ok := c.rules.Load(rule); ok {
 		return t.(*tally).totals()
 	}
 	return Totals{}
@@ -50,7 +50,7 @@ const (
 
 var outcomeLabels = [outcomes]string{"admitted", "delayed", "degraded", "shadow", "refused", "shed", "invalid", "canceled", "failed"}
 
-type tally [outcomes]atomic.Int64
+type tally [outcomes]atomic.Uint64
 
 func (t *tally) totals() Totals {
 	return Totals{
@@ -59,15 +59,15 @@ func (t *tally) totals() Totals {
 	}
 }
 
-func (m *Metrics) tallyOf(rule string) *tally {
-	t, ok := m.rules.Load(rule)
+func (c *Collector) tallyOf(rule string) *tally {
+	t, ok := c.rules.Load(rule)
 	if !ok {
-		t, _ = m.rules.LoadOrStore(rule, new(tally))
+		t, _ = c.rules.LoadOrStore(rule, new(tally))
 	}
 	return t.(*tally)
 }
 
-func (m *Metrics) count(v *policy.Verdict) {
+func (c *Collector) count(v *policy.Verdict) {
 	passed := admitted
 	if v.Delay > 0 {
 		passed = delayed
@@ -81,7 +81,7 @@ func (m *Metrics) count(v *policy.Verdict) {
 	case len(v.Shadowed) > 0:
 		whole = shadow
 	}
-	m.requests[whole].Add(1)
+	c.requests[whole].Add(1)
 
 	for i := range v.Limits {
 		s, o := &v.Limits[i], passed
@@ -95,6 +95,6 @@ func (m *Metrics) count(v *policy.Verdict) {
 		case s.Over && s.Action == policy.ActionDegrade:
 			o = degraded
 		}
-		m.tallyOf(s.Rule)[o].Add(1)
+		c.tallyOf(s.Rule)[o].Add(1)
 	}
 }

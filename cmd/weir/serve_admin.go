@@ -44,14 +44,14 @@ func (c *serveCommand) validateAdmin() error {
 type monitor struct {
 	stores   *stores
 	started  time.Time
-	metrics  *weirprom.Metrics
+	metrics  *weirprom.Collector
 	board    *dashboard.Dashboard
 	policies policy.Provider // set by adminEndpoint, since a policy is built with its observers
 }
 
 func newMonitor(stores *stores) *monitor {
 	m := &monitor{stores: stores, started: time.Now(), metrics: weirprom.New()}
-	m.board = dashboard.New(dashboard.Config{Totals: m.ruleTotals, Health: m.health})
+	m.board = dashboard.New(dashboard.Config{Metrics: m.metrics, Health: m.health})
 	return m
 }
 
@@ -69,8 +69,8 @@ func (m *monitor) observers() []policy.Option {
 
 // adminEndpoint returns the admin listener, which reports a drain once ctx ends.
 func (c *serveCommand) adminEndpoint(ctx context.Context, m *monitor, policies policy.Provider, certificate *tls.Config, log *slog.Logger) server.Endpoint {
-	api := admin.NewAPI(admin.APIConfig{Policies: policies, Log: log})
-	m.policies, m.board.Policy, m.board.API = policies, policies, api
+	api := admin.NewAPI(admin.APIConfig{Policies: policies, Log: log, KeyOf: m.board.KeyOf})
+	m.policies, m.board.Policy = policies, policies
 	go m.board.Run(ctx)
 	e := server.Endpoint{
 		Name: "admin", Address: string(c.Admin), ClientTimeout: c.ClientTimeout, Last: true,
@@ -89,7 +89,7 @@ func (c *serveCommand) adminEndpoint(ctx context.Context, m *monitor, policies p
 func (m *monitor) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
-		m.metrics.For(m.policies), weirprom.MemoryStore(m.stores.memory), weirprom.Reloads(m.reloads),
+		m.metrics.Follow(m.policies), weirprom.MemoryStore(m.stores.memory), weirprom.Reloads(m.reloads),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	if m.stores.redis != nil {
@@ -105,16 +105,11 @@ func (m *monitor) reloads() weirprom.ReloadStatus {
 	return weirprom.ReloadStatus{Loaded: m.started}
 }
 
-func (m *monitor) ruleTotals(rule string) dashboard.Totals {
-	t := m.metrics.RuleTotals(rule)
-	return dashboard.Totals{Admitted: t.Admitted, Refused: t.Refused, Delayed: t.Delayed, Shadow: t.Shadow, Degraded: t.Degraded}
-}
-
 func (m *monitor) health() dashboard.Health {
 	memory, reloads := m.stores.memory.Stats(), m.reloads()
 	h := dashboard.Health{
 		Store: "memory", Keys: memory.Keys, Evictions: memory.Evictions,
-		Shed: m.metrics.Totals().Shed, Loaded: reloads.Loaded, ReloadError: reloads.Err,
+		Loaded: reloads.Loaded, ReloadError: reloads.Err,
 	}
 	if redis := m.stores.redis; redis != nil {
 		h.Store, h.StoreError, h.Fallbacks = "redis", redis.Err(), weir.StatsOf(redis).Fallbacks

@@ -159,6 +159,9 @@ func TestAdminFlags(t *testing.T) {
 		fromAdmin(t, s, path, "Authorization", "Bearer sesame", "Origin", "http://other.test").want(403)
 	}
 
+	taken := weirtest.Run(t, "serve", "--limit=9/s", "--admin", strings.TrimPrefix(s.Admin, "http://"))
+	contains(t, taken.Stderr, "admin listener")
+
 	cert := weirtest.NewCertificate(t)
 	contains(t, weirtest.Serve(t, "--limit=9/s", "--admin-tls", "--tls-cert", cert.CertFile, "--tls-key", cert.KeyFile).Admin, "https://")
 }

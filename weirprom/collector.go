@@ -4,7 +4,7 @@
 //	metrics := weirprom.New()
 //	pol, err := policy.New(config, policy.WithObserver(metrics.Observer()))
 //	...
-//	prometheus.MustRegister(metrics.For(pol))
+//	prometheus.MustRegister(metrics.Follow(pol))
 package weirprom
 
 import (
@@ -24,17 +24,19 @@ import (
 // timeOneIn is how rarely a decision is timed: the clock costs as much as a decision in memory.
 const timeOneIn = 16
 
-// Metrics counts the decisions of a policy and of its later versions. It is safe for concurrent use.
-type Metrics struct {
+// A Collector counts the decisions of a policy and of its later versions. It is safe for
+// concurrent use. To register several, tell them apart with [prometheus.WrapRegistererWith].
+type Collector struct {
+	policies                  atomic.Pointer[policy.Provider]
 	requests                  tally
 	rules                     sync.Map // name to *tally
 	holdsOpened, holdsSettled atomic.Int64
 	duration                  prometheus.Histogram
 }
 
-// New returns metrics that have counted nothing.
-func New() *Metrics {
-	return &Metrics{duration: prometheus.NewHistogram(prometheus.HistogramOpts{
+// New returns a collector that has counted nothing.
+func New() *Collector {
+	return &Collector{duration: prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name:    "weir_decision_duration_seconds",
 		Help:    "How long decisions took, for a random one in 16.",
 		Buckets: []float64{1e-6, 5e-6, 25e-6, 100e-6, 250e-6, 500e-6, .001, .0025, .005, .01, .025, .05, .1, .5, 2.5},
@@ -42,40 +44,38 @@ func New() *Metrics {
 }
 
 // Observer returns what to pass to [policy.WithObserver].
-func (m *Metrics) Observer() policy.Observer {
+func (c *Collector) Observer() policy.Observer {
 	return policy.Observer{
-		Decided:     m.decided,
+		Decided:     c.decided,
 		Timed:       func() bool { return rand.Uint32()%timeOneIn == 0 },
-		HoldOpened:  func() { m.holdsOpened.Add(1) },
-		HoldSettled: func() { m.holdsSettled.Add(1) },
+		HoldOpened:  func() { c.holdsOpened.Add(1) },
+		HoldSettled: func() { c.holdsSettled.Add(1) },
 	}
 }
 
-func (m *Metrics) decided(v *policy.Verdict, err error, took time.Duration) {
+func (c *Collector) decided(v *policy.Verdict, err error, took time.Duration) {
 	switch {
 	case err == nil:
-		m.count(v)
+		c.count(v)
 	case errors.Is(err, shed.ErrOverloaded):
-		m.requests[wasShed].Add(1)
+		c.requests[wasShed].Add(1)
 	case errors.Is(err, policy.ErrBadRequest):
-		m.requests[invalid].Add(1)
+		c.requests[invalid].Add(1)
 	case errors.Is(err, context.Canceled):
-		m.requests[canceled].Add(1)
+		c.requests[canceled].Add(1)
 	default:
-		m.requests[failed].Add(1)
+		c.requests[failed].Add(1)
 	}
 	if took > 0 {
-		m.duration.Observe(took.Seconds())
+		c.duration.Observe(took.Seconds())
 	}
 }
 
-// For returns the collector to register. It reports on the rules and the shedder of the
-// policy in force. To register several, tell them apart with [prometheus.WrapRegistererWith].
-func (m *Metrics) For(policies policy.Provider) prometheus.Collector { return collector{m, policies} }
-
-type collector struct {
-	*Metrics
-	policies policy.Provider
+// Follow names the policy whose rules and shedder are reported, and returns c. Without
+// it there are no series by rule. It comes after New since a policy is built with its observers.
+func (c *Collector) Follow(policies policy.Provider) *Collector {
+	c.policies.Store(&policies)
+	return c
 }
 
 var (
@@ -83,13 +83,13 @@ var (
 	decisionsDesc = prometheus.NewDesc("weir_decisions_total", "Requests by outcome, under each rule that applied.", []string{"rule", "outcome"}, nil)
 	skippedDesc   = prometheus.NewDesc("weir_skipped_total", "Requests that a rule exempted for lack of its key.", []string{"rule"}, nil)
 
-	holdReadings = []reading[*Metrics]{
+	holdReadings = []reading[*Collector]{
 		counter("weir_holds_opened_total", "Admitted requests with a slot to free or a charge to correct.",
-			func(m *Metrics) float64 { return float64(m.holdsOpened.Load()) }),
+			func(c *Collector) float64 { return float64(c.holdsOpened.Load()) }),
 		gauge("weir_holds_unsettled", "Holds opened here less holds settled here, expired ones included. Sum it over a fleet.",
-			func(m *Metrics) float64 {
-				settled := m.holdsSettled.Load() // first, or the difference could dip below 0
-				return float64(m.holdsOpened.Load() - settled)
+			func(c *Collector) float64 {
+				settled := c.holdsSettled.Load() // first, or the difference could dip below 0
+				return float64(c.holdsOpened.Load() - settled)
 			}),
 	}
 	shedderReadings = []reading[shed.Stats]{
@@ -100,7 +100,8 @@ var (
 	}
 )
 
-func (c collector) Describe(ch chan<- *prometheus.Desc) {
+// Describe implements [prometheus.Collector].
+func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 	ch <- requestsDesc
 	ch <- decisionsDesc
 	ch <- skippedDesc
@@ -109,11 +110,19 @@ func (c collector) Describe(ch chan<- *prometheus.Desc) {
 	describe(ch, shedderReadings)
 }
 
-func (c collector) Collect(ch chan<- prometheus.Metric) {
+// Collect implements [prometheus.Collector].
+func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	for o := range outcomes {
 		ch <- prometheus.MustNewConstMetric(requestsDesc, prometheus.CounterValue, float64(c.requests[o].Load()), outcomeLabels[o])
 	}
-	pol := c.policies.Current()
+	c.duration.Collect(ch)
+	send(ch, c, holdReadings)
+	if policies := c.policies.Load(); policies != nil {
+		c.collectPolicy(ch, (*policies).Current())
+	}
+}
+
+func (c *Collector) collectPolicy(ch chan<- prometheus.Metric, pol *policy.Policy) {
 	for _, rule := range pol.Rules() {
 		t := c.tallyOf(rule.Name)
 		for o := range ruleOutcomes {
@@ -121,8 +130,6 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		}
 		ch <- prometheus.MustNewConstMetric(skippedDesc, prometheus.CounterValue, float64(pol.Skips(rule.Name)), rule.Name)
 	}
-	c.duration.Collect(ch)
-	send(ch, c.Metrics, holdReadings)
 	if shedder := pol.Shedder(); shedder != nil {
 		send(ch, shedder.Stats(), shedderReadings)
 	}

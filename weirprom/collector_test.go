@@ -18,7 +18,7 @@ import (
 	"github.com/weir/weir/weirprom"
 )
 
-func observed(t testing.TB, m *weirprom.Metrics, config policy.Config, opts ...policy.Option) *policy.Policy {
+func observed(t testing.TB, m *weirprom.Collector, config policy.Config, opts ...policy.Option) *policy.Policy {
 	t.Helper()
 	pol, err := policy.New(config, append(opts, policy.WithObserver(m.Observer()))...)
 	if err != nil {
@@ -84,7 +84,7 @@ func TestOutcomesByRule(t *testing.T) {
 	if _, err := pol.Decide(t.Context(), policy.Map{}, policy.Request{Peek: true}); err != nil {
 		t.Fatal(err)
 	}
-	wantSeries(t, series(t, m.For(pol)), map[string]float64{
+	wantSeries(t, series(t, m.Follow(pol)), map[string]float64{
 		"weir_decisions_total admitted hard": 4, "weir_decisions_total refused hard": 2,
 		"weir_decisions_total admitted trial": 1, "weir_decisions_total shadow trial": 3, "weir_decisions_total refused trial": 0,
 		"weir_decisions_total admitted soft": 3, "weir_decisions_total degraded soft": 1,
@@ -100,7 +100,7 @@ func TestOutcomesByRule(t *testing.T) {
 	if got, want := m.RuleTotals("trial"), (weirprom.Totals{Admitted: 2, Shadow: 3}); got != want {
 		t.Errorf("after a reload: got %+v, want %+v", got, want)
 	}
-	if _, ok := series(t, m.For(reloaded))["weir_decisions_total admitted hard"]; ok {
+	if _, ok := series(t, m.Follow(reloaded))["weir_decisions_total admitted hard"]; ok {
 		t.Error("a rule that is gone still has series")
 	}
 }
@@ -117,7 +117,7 @@ func TestDelaysAndHolds(t *testing.T) {
 	if err := first.Done(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	wantSeries(t, series(t, m.For(pol)), map[string]float64{
+	wantSeries(t, series(t, m.Follow(pol)), map[string]float64{
 		"weir_decisions_total admitted pace": 1, "weir_decisions_total delayed pace": 2,
 		"weir_holds_opened_total": 3, "weir_holds_unsettled": 2,
 	})
@@ -137,7 +137,7 @@ func TestErrorsAreToldApart(t *testing.T) {
 			}
 		}
 	}
-	wantSeries(t, series(t, m.For(pol)), map[string]float64{
+	wantSeries(t, series(t, m.Follow(pol)), map[string]float64{
 		"weir_requests_total shed": 1, "weir_requests_total invalid": 2, "weir_requests_total canceled": 3, "weir_requests_total failed": 4,
 	})
 }
@@ -146,13 +146,13 @@ func TestAMillionCallersAddNoSeries(t *testing.T) {
 	const callers = 1_000_000
 	m, store := weirprom.New(), weir.NewMemoryStore(weir.WithMaxMemory(8<<20))
 	pol := observed(t, m, policy.SingleLimit(weir.MustLimit("1/hour")), policy.WithStore(store))
-	before := series(t, m.For(pol), weirprom.MemoryStore(store))
+	before := series(t, m.Follow(pol), weirprom.MemoryStore(store))
 	caller := policy.Map{}
 	for i := range callers {
 		caller["key"] = strconv.Itoa(i)
 		decide(t, pol, caller).Release()
 	}
-	after := series(t, m.For(pol), weirprom.MemoryStore(store))
+	after := series(t, m.Follow(pol), weirprom.MemoryStore(store))
 	if len(after) != len(before) {
 		t.Errorf("%d series became %d", len(before), len(after))
 	}
@@ -185,7 +185,7 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	prometheus.NewRegistry().MustRegister(metrics.For(pol))
+	prometheus.NewRegistry().MustRegister(metrics.Follow(pol))
 
 	for range 3 {
 		_, _ = pol.Decide(context.Background(), policy.Map{"key": "alice"}, policy.Request{})
