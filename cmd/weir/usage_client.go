@@ -65,7 +65,7 @@ func (f *operatorFlags) base() (*url.URL, error) {
 		text = "http://" + text
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Host == "" || u.Host == off || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
+	if err != nil || u.Host == "" || address(u.Host) == off || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("--admin (WEIR_ADMIN) must be an address such as 127.0.0.1:9090, or an http:// or https:// URL with no password")
 	}
 	if addr, _ := netip.ParseAddr(u.Hostname()); u.Hostname() == "" || addr.IsUnspecified() {
