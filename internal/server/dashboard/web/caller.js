@@ -18,12 +18,13 @@ export async function openCaller(named) {
 export async function refreshCaller() {
   const asked = caller;
   if (!asked) return;
-  const { usage, message } = await call("v1/usage", asked).catch((error) => error);
+  const { usage, warning, message } = await call("v1/usage", asked).catch((error) => error);
   if (asked !== caller) return;
   if (!usage?.length) {
     caller = null;
     say(message ?? "No rule has a key that these attributes make up.", true);
   }
+  setText($("#usage-note"), warning ?? "");
   showRows($("#usage"), "usage-row", usage ?? [], identify, (row, standing) => showStanding(row, standing, asked));
 }
 
@@ -42,12 +43,12 @@ function showStanding(row, { rule, key, limit, source, status, used, capacity, r
 }
 
 export async function refreshOverrides() {
-  const { overrides, message } = await call("v1/overrides").catch((error) => error);
+  const { overrides, warning, message } = await call("v1/overrides").catch((error) => error);
   if (!overrides) return setText($("#overrides-note"), `could not be read: ${message}`);
-  setText($("#overrides-note"), overrides.length > mostOverrides ? `the newest ${mostOverrides} of ${number(overrides.length)}` : "");
+  setText($("#overrides-note"), warning ?? (overrides.length > mostOverrides ? `the newest ${mostOverrides} of ${number(overrides.length)}` : ""));
   const newest = overrides.toSorted((a, b) => new Date(b.created) - new Date(a.created)).slice(0, mostOverrides);
-  showRows($("#overrides"), "override-row", newest, identify, (row, { rule, id, key, limit, expires }) => {
-    fill(row, { key, about: `${rule} · ${limit} · ${expires ? `until ${moment(expires)}` : "no end"}` });
+  showRows($("#overrides"), "override-row", newest, identify, (row, { rule, id, key, limit, expires, note }) => {
+    fill(row, { key, about: `${rule} · ${limit} · ${expires ? `until ${moment(expires)}` : "no end"}${note ? ` · ${note}` : ""}` });
     const button = $("button", row);
     button.ariaLabel = `Remove the override of ${key} under ${rule}`;
     button.onclick = () => change("v1/overrides/remove", { rule, id }, `Removed the override of ${key} under ${rule}.`);

@@ -1,0 +1,258 @@
+package dashboard
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirprom"
+)
+
+// A rig is a dashboard on a policy that can be replaced.
+type rig struct {
+	*Dashboard
+	t       testing.TB
+	current *policy.Policy
+}
+
+func (r *rig) Current() *policy.Policy { return r.current }
+
+func newRig(t testing.TB, rules ...policy.Rule) *rig {
+	r := &rig{t: t}
+	r.Dashboard = New(Config{Policy: r, Metrics: weirprom.New(), Health: func() Health { return Health{Store: "memory"} }})
+	r.load(rules...)
+	return r
+}
+
+func (r *rig) load(rules ...policy.Rule) {
+	var err error
+	r.current, err = policy.New(policy.Config{Rules: rules}, policy.WithObserver(r.Metrics.Observer()),
+		policy.WithObserver(policy.Observer{Decided: func(v *policy.Verdict, _ error, _ time.Duration) { r.Observe(v) }}))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) send(times int, request policy.Map) {
+	for range times {
+		v, err := r.current.Decide(r.t.Context(), request, policy.Request{})
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		v.Release()
+	}
+}
+
+func (r *rig) get(target string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	r.ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, nil))
+	return w
+}
+
+func getJSON[T any](r *rig, target string) (answer T) {
+	r.t.Helper()
+	w := r.get(target)
+	if err := json.Unmarshal(w.Body.Bytes(), &answer); err != nil || w.Code != http.StatusOK {
+		r.t.Fatalf("%s: %d %s: %v", target, w.Code, w.Body, err)
+	}
+	return answer
+}
+
+func rule(name, key, limit string) policy.Rule {
+	return policy.Rule{Name: name, Key: []string{key}, Limit: weir.MustLimit(limit)}
+}
+
+func TestMemoryStaysFlatOverAMillionCallers(t *testing.T) {
+	r := newRig(t, rule("all", "user", "blocked")) // which keeps nothing in the store
+	request := policy.Map{}
+	heapAfter := func(from, to int) int64 {
+		for i := from; i < to; i++ {
+			request["user"] = strconv.Itoa(i)
+			r.send(1, request)
+			if i%1000 == 0 {
+				r.send(1, policy.Map{"user": "steady"})
+				r.history.record(r.current, r.Metrics)
+			}
+			if i%10_000 == 0 {
+				r.get("/live")
+			}
+		}
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	early := heapAfter(0, 20_000)
+	if grown := heapAfter(20_000, 1_000_000) - early; grown > 300<<10 {
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
+	r.send(50, policy.Map{"user": "late"})
+	callers := getJSON[live](r, "/live").Callers
+	if i := slices.IndexFunc(callers, func(c refusedCaller) bool { return c.Key == "late" }); i < 0 || callers[i].Refusals != 50 {
+		t.Errorf("a caller who came after the flood is not listed with 50 refusals: %v", callers)
+	}
+	if first := callers[0]; first.Key != "steady" || first.Refusals < 900 || first.Refusals > 1000 {
+		t.Errorf("the most refused is %+v; want steady, with most of its 1000 refusals", first)
+	}
+}
+
+func TestAFloodOfRefusalsAllocatesNothing(t *testing.T) {
+	keys := make([]string, 20_000)
+	for i := range keys {
+		keys[i] = fmt.Sprintf("%08d", i)
+	}
+	s := newSketch()
+	for _, key := range keys {
+		s.add(caller{"first", key}, nil)
+	}
+	allocs := testing.AllocsPerRun(1, func() {
+		for _, key := range keys {
+			s.add(caller{"second", key}, nil)
+		}
+	})
+	if allocs > 0 {
+		t.Errorf("%v allocations", allocs)
+	}
+}
+
+func TestHistoryCoversFiveMinutesAndSurvivesAReload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules := []policy.Rule{rule("wide", "user", "100/day"), rule("narrow", "user", "3/day")}
+		r := newRig(t, rules...)
+		r.send(5, policy.Map{"user": "ada"})
+		r.load(rules...)
+		go r.Run(t.Context())
+		time.Sleep(200*time.Second + time.Second/2)
+
+		want := counts{3, 0, 0, 0, 2}
+		got := getJSON[live](r, "/live")
+		if len(got.Series) != 200 || got.Series[0] != want || got.Rules[0].Name != "narrow" || got.Rules[0].Counts != want {
+			t.Errorf("after 200 s: %+v", got)
+		}
+		if len(got.Callers) != 1 || got.Callers[0].Refusals != 2 {
+			t.Errorf("callers: %+v", got.Callers)
+		}
+		r.load(rules[0])
+		if got = getJSON[live](r, "/live?rule=wide"); got.Series[0] != (counts{3}) || len(got.Rules) != 1 || len(got.Callers) != 0 {
+			t.Errorf("one rule, after a reload: %+v", got)
+		}
+
+		time.Sleep(101 * time.Second)
+		got = getJSON[live](r, "/live")
+		if !slices.Equal(got.Series, make([]counts, historySeconds)) || got.Rules[0].Counts.total() != 0 || len(r.refused.top(1, "")) != 0 {
+			t.Errorf("after 5 minutes: %+v", got)
+		}
+	})
+}
+
+func TestASecretStaysOnTheServer(t *testing.T) {
+	const secret = "sk-live-0123456789abcdef"
+	r := newRig(t, rule("api", "bearer", "blocked"))
+	r.send(1, policy.Map{"bearer": secret})
+	id := getJSON[live](r, "/live").Callers[0].ID
+	if body := r.get("/live").Body.String(); strings.Contains(body, secret[8:]) {
+		t.Errorf("the answer has the secret: %s", body)
+	}
+	r.refused = newSketch()
+	if key, _ := r.KeyOf("api", id); key != secret {
+		t.Errorf("KeyOf, once the caller has left the sketch = %q", key)
+	}
+
+	r.send(1, policy.Map{"bearer": secret})
+	r.load(rule("api", "user", "blocked"))
+	if _, ok := r.KeyOf("api", id); ok || len(getJSON[live](r, "/live").Callers) > 0 {
+		t.Error("the secret is given out under a rule that no longer masks its key")
+	}
+}
+
+func TestAThousandRulesMakeASmallAnswer(t *testing.T) {
+	rules := make([]policy.Rule, 1000)
+	for i := range rules {
+		rules[i] = rule(fmt.Sprintf("Route-%03d", i), "user", "1/day")
+		rules[i].Match = policy.Match{"route": {strconv.Itoa(i)}}
+	}
+	r := newRig(t, rules...)
+	r.send(1, policy.Map{"route": "500", "user": "ada"})
+	r.send(2, policy.Map{"route": "999", "user": "ada"})
+	for range historySeconds {
+		r.history.record(r.current, r.Metrics)
+	}
+	if got := getJSON[live](r, "/live"); got.Matching != 1000 || got.Rules[0].Name != "Route-999" || got.Rules[1].Name != "Route-500" {
+		t.Errorf("%d rules, led by %s and %s", got.Matching, got.Rules[0].Name, got.Rules[1].Name)
+	}
+	if size := r.get("/live").Body.Len(); size > 16<<10 {
+		t.Errorf("the answer has %d bytes", size)
+	}
+	for query, want := range map[string]int{"search=route-12&rows=50": 10, "rows=99999": mostRules, "rows=-1": fewestRules} {
+		if got := len(getJSON[live](r, "/live?"+query).Rules); got != want {
+			t.Errorf("%s lists %d rules; want %d", query, got, want)
+		}
+	}
+}
+
+func TestSimulationOfBurstsAroundABoundary(t *testing.T) {
+	const n = neverPassed
+	want := map[string]struct {
+		passed []int
+		peak   int
+	}{
+		"token-bucket":   {[]int{9000, 9000, n, n}, 2},
+		"leaky-bucket":   {[]int{9000, 14000, 19000, n}, 2},
+		"fixed-window":   {[]int{9000, 9000, 10000, 10000}, 4},
+		"sliding-window": {[]int{9000, 9000, n, n}, 2},
+		"sliding-log":    {[]int{9000, 9000, n, n}, 2},
+	}
+	runs := getJSON[struct {
+		Runs []run `json:"runs"`
+	}](newRig(t, rule("any", "ip", "1/s")), "/simulation?count=2&at=10000&at=9000&at=9000&at=10000").Runs
+	if len(runs) != len(want) {
+		t.Fatalf("%d runs", len(runs))
+	}
+	for _, r := range runs {
+		if w := want[r.Algorithm]; !slices.Equal(r.Passed, w.passed) || r.Peak != w.peak {
+			t.Errorf("%s passed %v, at most %d; want %v", r.Algorithm, r.Passed, r.Peak, w)
+		}
+		if used := []int64{r.Used[89], r.Used[90], r.Used[400]}; !slices.Equal(used, []int64{0, 2, 0}) {
+			t.Errorf("%s has used %v before, at and long after the burst", r.Algorithm, used)
+		}
+	}
+}
+
+func TestSimulationBoundsItsInput(t *testing.T) {
+	r := newRig(t, rule("any", "ip", "1/s"))
+	for query, cause := range map[string]string{
+		"": "count", "count=0": "count", "count=21": "count",
+		"count=1&at=-1": "milliseconds", "count=1&at=40001": "milliseconds", "count=1&at=soon": "milliseconds",
+		"count=1" + strings.Repeat("&at=0", mostArrivals+1): "at most 400",
+	} {
+		if w := r.get("/simulation?" + query); w.Code != http.StatusBadRequest || !strings.Contains(w.Body.String(), cause) {
+			t.Errorf("%.30s: %d %s", query, w.Code, w.Body)
+		}
+	}
+}
+
+func BenchmarkRefusal(b *testing.B) {
+	for _, callers := range []int{1, 1 << 16} {
+		keys, s := make([]string, callers), newSketch()
+		for i := range keys {
+			keys[i] = "user-" + strconv.Itoa(i)
+		}
+		b.Run(fmt.Sprint(callers, " callers"), func(b *testing.B) {
+			for i := 0; b.Loop(); i++ {
+				s.add(caller{"api", keys[i&(callers-1)]}, nil)
+			}
+		})
+	}
+}
