@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -35,7 +36,8 @@ func (c *serveCommand) Run() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, stores.close(log)) }()
-	monitor, options := newMonitor(stores), append(stores.options, policy.WithObserver(server.LogRefusals(log)))
+	monitor := newMonitor(stores)
+	options := slices.Concat(stores.options, []policy.Option{policy.WithObserver(server.LogRefusals(log))})
 	if c.Admin != off {
 		options = append(options, monitor.observers()...)
 	}

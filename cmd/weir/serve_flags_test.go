@@ -34,7 +34,7 @@ func TestAPIBeyondLoopbackNeedsATokenOrNoAuth(t *testing.T) {
 
 func TestAdminBeyondLoopbackNeedsItsOwnTokenOrNoAuth(t *testing.T) {
 	for flag, want := range map[string]string{
-		"--log-level=info": "--no-auth", "--api-token=sesame": "--no-auth", "--admin-token= ": "blank",
+		"--log-level=info": "--no-auth", "--api-token=sesame": "--no-auth", "--admin-token=\n": "blank",
 		"--admin-token=sesame": "", "--no-auth": "",
 	} {
 		_, err := kong.Must(&serveCommand{}).Parse([]string{"--limit=5/s", "--admin=:9090", flag})
