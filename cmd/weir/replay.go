@@ -1,11 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/replay"
@@ -15,9 +14,12 @@ import (
 type replayCommand struct {
 	policyFlags
 
-	Logs      []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs in Common, Combined or JSON Lines format; - or none is standard input."`
+	Logs      []string `arg:"" optional:"" name:"log" default:"-" help:"Access logs, gzipped or not: Common, Combined, or JSON from nginx, Caddy, Traefik or your own program; - or none is standard input."`
 	JSON      bool     `xor:"output" help:"Print the summary as JSON."`
-	Decisions bool     `xor:"output" help:"Print the answer to each request, one a line, in time order."`
+	Decisions bool     `xor:"output,suggest" help:"Print the answer to each request, one a line, in time order."`
+	HTML      string   `placeholder:"FILE" help:"Also write a report with charts, as one page."`
+	Suggest   bool     `xor:"suggest" help:"Find the lowest limit for each rule that would have spared 99.9% of callers."`
+	Online    bool     `help:"Let the policy ask its client service and JWKS, which sends logged keys to that service."`
 	Reorder   int      `placeholder:"LINES" help:"How far ahead to read to put lines in time order (default 250000)."`
 }
 
@@ -30,33 +32,15 @@ func (c *replayCommand) Validate() error {
 }
 
 func (c *replayCommand) Run() error {
-	logs := make([]replay.Log, len(c.Logs))
-	for i, name := range c.Logs {
-		if name == "-" {
-			if slices.Contains(c.Logs[:i], name) {
-				return errors.New("standard input (-) can be read only once")
-			}
-			logs[i] = replay.Log{Name: "standard input", Reader: os.Stdin}
-			continue
-		}
-		file, err := os.Open(name)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		logs[i] = replay.Log{Name: name, Reader: file}
+	if err := checkReportPath(c.HTML); err != nil {
+		return err
 	}
-	opts := replay.Options{Reorder: c.Reorder}
-	if c.Decisions {
-		opts.Decisions = os.Stdout
-	}
-	load := func(store weir.Store) (*policy.Policy, error) { return c.load(nil, policy.WithStore(store)) }
-	report, err := replay.Run(context.Background(), load, logs, opts)
+	report, err := c.replay()
 	if err != nil {
 		return err
 	}
 	if c.Policy == "" {
-		report.AbsentAttributes = nil // --limit expects most logs to have no key or cost
+		report.AbsentAttributes, report.Rules[0].Lacks = nil, nil // --limit expects most logs to have no key or cost
 	}
 	switch {
 	case c.JSON:
@@ -65,5 +49,33 @@ func (c *replayCommand) Run() error {
 		_, err = fmt.Print(report.Summary())
 	}
 	fmt.Fprint(os.Stderr, report.Caveats())
-	return err
+	if err != nil || c.HTML == "" {
+		return err
+	}
+	var page bytes.Buffer
+	if err := report.WriteHTML(&page); err != nil {
+		return err
+	}
+	return os.WriteFile(c.HTML, page.Bytes(), 0o600) // it names callers
+}
+
+func (c *replayCommand) replay() (*replay.Report, error) {
+	files, err := openLogs(c.Logs)
+	defer files.close()
+	if err != nil {
+		return nil, err
+	}
+	opts := replay.Options{Reorder: c.Reorder, Suggest: c.Suggest}
+	if c.Decisions {
+		opts.Decisions = os.Stdout
+	}
+	if c.Online {
+		opts.Online = func(notice string) { fmt.Fprintln(os.Stderr, notice) }
+	}
+	// A bar would get in the way of lines that are typed, or printed meanwhile.
+	if isTerminal(os.Stderr) && !files.typed && (!c.Decisions || !isTerminal(os.Stdout)) {
+		defer files.showProgress().Finish()
+	}
+	load := func(store weir.Store) (*policy.Policy, error) { return c.load(nil, policy.WithStore(store)) }
+	return replay.Run(context.Background(), load, files.logs, opts)
 }

@@ -43,34 +43,20 @@ func (p *combinedParser) parse(line, packed []byte) (int64, []byte, error) {
 	if err != nil {
 		return 0, packed, err
 	}
-	method, host, target := splitRequest(unescape(f.request))
+	e := entry{address: f.address}
+	e.method, e.host, e.target = splitRequest(unescape(f.request))
 	for _, a := range p.attributes {
-		var value []byte
 		switch {
-		case a.Kind == policy.KindIP:
-			value = f.address
-		case a.Kind == policy.KindMethod:
-			value = method
-		case a.Kind == policy.KindHost:
-			value = host
-		case a.Kind == policy.KindPath:
-			value, _, _ = cutByte(target, '?')
-		case a.Kind == policy.KindQuery:
-			_, query, _ := cutByte(target, '?')
-			parameters, _ := url.ParseQuery(string(query)) // the well-formed pairs still count
-			for _, text := range parameters[a.Field] {
-				packed = appendValue(packed, a, []byte(text))
-			}
+		case a.Kind == policy.KindResponse:
+			e.status, _, _ = cutByte(f.tail[1:], ' ')
 		case a.Name == "user" && string(f.user) != `""`: // Apache's spelling of an empty name
-			value = unescape(f.user)
+			e.user = unescape(f.user)
 		case a.Name == "header.referer":
-			value = quotedField(f.tail, 0)
+			packed = appendLogged(packed, a, quotedField(f.tail, 0))
 		case a.Name == "header.user-agent":
-			value = quotedField(f.tail, 1)
+			packed = appendLogged(packed, a, quotedField(f.tail, 1))
 		}
-		if len(value) > 0 && string(value) != "-" {
-			packed = appendValue(packed, a, value)
-		}
+		packed = e.appendAttribute(packed, a)
 	}
 	return micros, packed, nil
 }

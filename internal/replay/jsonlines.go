@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,27 +18,35 @@ import (
 const maxRememberedNames = 1024
 
 var (
-	errJSON     = errors.New("it is not one valid JSON object")
-	errNoTime   = errors.New(`it needs exactly one "time" field`)
-	errJSONTime = errors.New(`its "time" is not RFC 3339 with a zone, like "2015-05-17T10:05:03Z"`)
+	errJSON      = errors.New("it is not one valid JSON object")
+	errNoTime    = errors.New(`it needs exactly one "time" field, or nginx's, Caddy's or Traefik's name for it`)
+	errJSONTime  = errors.New(`its time is not seconds since 1970, nor a date with a zone like "2015-05-17T10:05:03Z"`)
+	errNotAccess = errors.New("it is one of Caddy's own messages, not an access log entry")
 
 	// A repeated name is a repeated attribute, which is for the policy to judge.
 	jsonOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
+	timeLayouts = []string{
+		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05Z0700",
+		"2006-01-02 15:04:05Z07", "2006-01-02 15:04:05 Z07:00", "2006-01-02 15:04:05 Z0700", "2006-01-02 15:04:05 UTC", combinedTimeLayout,
+	}
 )
 
-// A jsonParser reads lines like {"time": "<RFC 3339>", "<attribute>": ...}.
+// A jsonParser reads a JSON object whose fields are attributes, or those of nginx, Caddy or Traefik.
 type jsonParser struct {
-	attributes map[string]*policy.Attribute
-	fields     map[string]jsonField // by the name as the log spells it, quotes included
+	attributes []*policy.Attribute
+	byName     map[string]*policy.Attribute
+	top        *jsonScope
 	line       bytes.Buffer
 	decoder    jsontext.Decoder
 	unquoted   []byte
-}
 
-// jsonField is what a field's name stands for. The zero value is a field to ignore.
-type jsonField struct {
-	isTime    bool
-	attribute *policy.Attribute
+	// Of the line being read:
+	packed []byte
+	given  []bool // by Attribute.Index: a field has supplied it
+	texts  [roleCount][]byte
+	ranks  [roleCount]int
+	nested bool
 }
 
 func newJSONParser(attributes []*policy.Attribute) jsonParser {
@@ -45,54 +54,110 @@ func newJSONParser(attributes []*policy.Attribute) jsonParser {
 	for _, a := range attributes {
 		byName[a.Name] = a
 	}
-	return jsonParser{attributes: byName, fields: map[string]jsonField{}}
+	return jsonParser{attributes: attributes, byName: byName, top: newScope(""), given: make([]bool, len(attributes))}
 }
 
 func (p *jsonParser) parse(line, packed []byte) (micros int64, _ []byte, err error) {
-	p.line = *bytes.NewBuffer(line)
-	d := &p.decoder
-	d.Reset(&p.line, jsonOptions...)
-	if _, err := d.ReadToken(); err != nil {
+	p.line, p.packed, p.ranks, p.nested = *bytes.NewBuffer(line), packed, [roleCount]int{}, false
+	clear(p.given)
+	for r := range p.texts {
+		p.texts[r] = p.texts[r][:0]
+	}
+	p.decoder.Reset(&p.line, jsonOptions...)
+	if err := p.readObject(p.top); err != nil {
+		return 0, packed, err
+	}
+	if _, err := p.decoder.ReadToken(); !errors.Is(err, io.EOF) {
 		return 0, packed, errJSON
 	}
-	times := 0
-	for d.PeekKind() != '}' {
-		name, err := d.ReadValue()
-		if err != nil {
-			return 0, packed, errJSON
-		}
-		switch field := p.field(name); {
-		case field.isTime:
-			times++
-			micros, err = p.readTime()
-		case field.attribute != nil:
-			packed, err = p.readAttribute(packed, field.attribute)
-		case d.SkipValue() != nil:
-			err = errJSON
-		}
-		if err != nil {
-			return 0, packed, err
-		}
-	}
-	if _, err := d.ReadToken(); err != nil {
-		return 0, packed, errJSON
-	}
-	if _, err := d.ReadToken(); !errors.Is(err, io.EOF) {
-		return 0, packed, errJSON
-	}
-	if times != 1 {
+	if p.ranks[roleTime] == 0 {
 		return 0, packed, errNoTime
 	}
-	return micros, packed, nil
+	if micros, err = parseJSONTime(p.texts[roleTime]); err != nil {
+		return 0, packed, err
+	}
+	// Caddy's error log repeats requests that its access log has too.
+	if logger := p.texts[roleLogger]; p.nested && bytes.HasPrefix(logger, []byte("http.")) && !bytes.HasPrefix(logger, []byte("http.log.access")) {
+		return 0, packed, errNotAccess
+	}
+	e := p.entry()
+	for _, a := range p.attributes {
+		if !p.given[a.Index] {
+			p.packed = e.appendAttribute(p.packed, a)
+		}
+	}
+	return micros, p.packed, nil
 }
 
-func (p *jsonParser) field(quoted jsontext.Value) jsonField {
-	field, ok := p.fields[string(quoted)]
+func (p *jsonParser) entry() entry {
+	t := &p.texts
+	e := entry{
+		address: t[roleAddress], user: t[roleUser], status: t[roleStatus], authorization: t[roleAuthorization], cookie: t[roleCookie],
+		preflight: len(t[roleOrigin]) > 0 && len(t[roleAskedMethod]) > 0,
+	}
+	method, host, target := splitRequest(t[roleRequestLine])
+	e.method, e.host, e.target = firstOf(t[roleMethod], method), firstOf(t[roleHost], host), firstOf(t[roleTarget], target)
+	if len(e.target) == 0 {
+		if e.target = t[rolePath]; len(t[roleQuery]) > 0 && bytes.IndexByte(e.target, '?') < 0 {
+			e.target = slices.Concat(e.target, []byte("?"), t[roleQuery])
+		}
+	}
+	return e
+}
+
+func firstOf(a, b []byte) []byte {
+	if len(a) > 0 {
+		return a
+	}
+	return b
+}
+
+func (p *jsonParser) readObject(scope *jsonScope) error {
+	d := &p.decoder
+	return p.readMembers('}', func() error {
+		name, err := d.ReadValue()
+		if err != nil {
+			return errJSON
+		}
+		field := p.field(scope, name)
+		switch kind := d.PeekKind(); {
+		case kind == '{' && field.object != nil:
+			p.nested = true
+			return p.readObject(field.object)
+		case field.attribute == nil && field.role == noRole:
+			if d.SkipValue() != nil {
+				return errJSON
+			}
+			return nil
+		case kind == '[':
+			return p.readMembers(']', func() error { return p.readScalar(&field) })
+		}
+		return p.readScalar(&field)
+	})
+}
+
+// readMembers reads the object or list that comes next, by calling read until its end.
+func (p *jsonParser) readMembers(end jsontext.Kind, read func() error) error {
+	if _, err := p.decoder.ReadToken(); err != nil {
+		return errJSON
+	}
+	for p.decoder.PeekKind() != end {
+		if err := read(); err != nil {
+			return err
+		}
+	}
+	if _, err := p.decoder.ReadToken(); err != nil {
+		return errJSON
+	}
+	return nil
+}
+
+func (p *jsonParser) field(scope *jsonScope, quoted jsontext.Value) jsonField {
+	field, ok := scope.fields[string(quoted)]
 	if !ok {
-		name := string(p.unquote(quoted))
-		field = jsonField{strings.EqualFold(name, "time"), p.attributes[policy.CanonicalName(name)]}
-		if len(p.fields) < maxRememberedNames && len(quoted) < 256 {
-			p.fields[string(quoted)] = field
+		field = fieldNamed(scope.prefix+string(p.unquote(quoted)), p.byName)
+		if len(scope.fields) < maxRememberedNames && len(quoted) < 256 {
+			scope.fields[string(quoted)] = field
 		}
 	}
 	return field
@@ -107,62 +172,54 @@ func (p *jsonParser) unquote(quoted jsontext.Value) []byte {
 	return p.unquoted
 }
 
-func (p *jsonParser) readTime() (int64, error) {
+func (p *jsonParser) readScalar(field *jsonField) error {
 	value, err := p.decoder.ReadValue()
 	if err != nil {
-		return 0, errJSON
+		return errJSON
 	}
-	if value.Kind() != '"' {
-		return 0, errJSONTime
-	}
-	text := p.unquote(value)
-	var t time.Time
-	if t.UnmarshalText(text) != nil {
-		// RFC 3339 also allows lower case, and a space before the hour.
-		if t.UnmarshalText(bytes.Replace(bytes.ToUpper(text), []byte(" "), []byte("T"), 1)) != nil {
-			return 0, errJSONTime
-		}
-	}
-	return t.UnixMicro(), nil
-}
-
-// readAttribute reads a scalar, or a list of them for a repeated attribute.
-func (p *jsonParser) readAttribute(packed []byte, a *policy.Attribute) (_ []byte, err error) {
-	d := &p.decoder
-	if d.PeekKind() != '[' {
-		return p.readScalar(packed, a)
-	}
-	if _, err := d.ReadToken(); err != nil {
-		return packed, errJSON
-	}
-	for d.PeekKind() != ']' {
-		if packed, err = p.readScalar(packed, a); err != nil {
-			return packed, err
-		}
-	}
-	if _, err := d.ReadToken(); err != nil {
-		return packed, errJSON
-	}
-	return packed, nil
-}
-
-func (p *jsonParser) readScalar(packed []byte, a *policy.Attribute) ([]byte, error) {
-	value, err := p.decoder.ReadValue()
-	if err != nil {
-		return packed, errJSON
-	}
+	a := field.attribute
 	switch value.Kind() {
 	case '{', '[':
-		return packed, fmt.Errorf("its %q is not a string, a number, a boolean or a list of those", a.Name)
+		if a == nil {
+			return nil
+		}
+		return fmt.Errorf("its %q is not a string, a number, a boolean or a list of those", a.Name)
 	case 'n':
-		return packed, nil
+		return nil
 	case '"':
 		value = p.unquote(value)
 	case '0':
-		value = jsontext.Value(policy.CanonicalNumber(string(value)))
+		if field.role != roleTime {
+			value = jsontext.Value(policy.CanonicalNumber(string(value)))
+		}
 	}
-	if len(value) == 0 {
-		return packed, nil
+	if a != nil && len(value) > 0 && (!field.logged || !isBlank(value)) {
+		p.packed, p.given[a.Index] = appendValue(p.packed, a, value), true
 	}
-	return appendValue(packed, a, value), nil
+	switch r, best := field.role, p.ranks[field.role]; {
+	case r == noRole || isBlank(value):
+	case best == 0 || field.rank < best:
+		p.texts[r], p.ranks[r] = append(p.texts[r][:0], value...), field.rank
+	case field.rank == best && r == roleTime:
+		return errNoTime
+	case field.rank == best && r == roleCookie:
+		p.texts[r] = append(append(p.texts[r], "; "...), value...)
+	}
+	return nil
+}
+
+func parseJSONTime(text []byte) (int64, error) {
+	// Fewer digits are more likely a date, and more are a smaller unit.
+	if whole, _, _ := cutByte(text, '.'); len(whole) == 9 || len(whole) == 10 {
+		if seconds, err := strconv.ParseFloat(string(text), 64); err == nil && seconds >= 1e8 && seconds < 1e10 {
+			return time.Unix(int64(seconds), int64((seconds-float64(int64(seconds)))*1e9)).Round(time.Microsecond).UnixMicro(), nil
+		}
+	}
+	upper := string(bytes.ToUpper(bytes.TrimSpace(text))) // RFC 3339 allows lower case
+	for _, layout := range timeLayouts {
+		if t, err := time.Parse(layout, upper); err == nil {
+			return t.UnixMicro(), nil
+		}
+	}
+	return 0, errJSONTime
 }

@@ -3,6 +3,7 @@ package replay
 import (
 	"container/heap"
 	"slices"
+	"strings"
 )
 
 // A run is consecutive lines of one log, sorted by time.
@@ -93,9 +94,12 @@ func (s *sorter) take() (rec record, log int) {
 		heap.Pop(&s.buffer)
 		return rec, r.log
 	}
-	if r.records = r.records[1:]; len(r.records) < r.held/8 {
+	if r.records = r.records[1:]; len(r.records) < r.held/32 {
 		// A few lines dated far ahead must not keep their whole run in memory.
 		r.records, r.held = slices.Clone(r.records), len(r.records)
+		for i := range r.records {
+			r.records[i].values = values(strings.Clone(string(r.records[i].values)))
+		}
 	}
 	heap.Fix(&s.buffer, 0)
 	return rec, r.log

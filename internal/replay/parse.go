@@ -10,7 +10,6 @@ import (
 
 // Errors about a line never quote it: it may hold secrets or terminal escapes.
 var (
-	errCompressed     = errors.New("it is compressed with gzip; pipe the file through zcat")
 	errCarriageReturn = errors.New("it holds a carriage return; end lines with LF or CRLF")
 	errTimeRange      = errors.New("its time is not between the years 1970 and 2200")
 )
@@ -22,6 +21,7 @@ type parser struct {
 	combined combinedParser
 	json     jsonParser
 	packed   []byte
+	arena    arena
 }
 
 func newParser(attributes []*policy.Attribute) *parser {
@@ -31,8 +31,6 @@ func newParser(attributes []*policy.Attribute) *parser {
 // parse reads a line that is trimmed and not empty. The record shares no memory with it.
 func (p *parser) parse(line []byte) (r record, err error) {
 	switch {
-	case bytes.HasPrefix(line, []byte("\x1f\x8b")):
-		err = errCompressed
 	case bytes.IndexByte(line, '\r') >= 0:
 		err = errCarriageReturn
 	case line[0] == '{':
@@ -46,6 +44,6 @@ func (p *parser) parse(line []byte) (r record, err error) {
 	if r.micros < 0 || r.micros >= latestTime {
 		return record{}, errTimeRange
 	}
-	r.values = values(p.packed)
+	r.values = p.arena.keep(p.packed)
 	return r, nil
 }

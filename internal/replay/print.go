@@ -17,7 +17,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	return json.MarshalEncode(jsontext.NewEncoder(w, jsontext.AllowInvalidUTF8(true)), r)
 }
 
-// Summary returns the totals and a table of the rules, for people.
+// Summary returns the totals and tables of rules, callers and suggestions, for people.
 func (r *Report) Summary() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s from %s to %s UTC\n", plural(r.Requests, "request"), r.From.Format(time.DateTime), r.To.Format(time.DateTime))
@@ -26,16 +26,17 @@ func (r *Report) Summary() string {
 		fmt.Fprintf(&b, "; %s allowed after a delay", humanize.Comma(r.Delayed))
 	}
 	b.WriteString("\n\n")
-	table := tabwriter.NewWriter(&b, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "RULE\tLIMIT\tREQUESTS\tREFUSED")
-	for _, rule := range r.Rules {
-		refused := share(rule.Refused, rule.Requests)
-		if rule.NotJudged != "" {
-			refused = "not judged"
+	for i, t := range r.tables() {
+		if i > 0 {
+			fmt.Fprintf(&b, "\n%s\n", t.Title)
 		}
-		fmt.Fprintf(table, "%s\t%v\t%s\t%s\n", rule.Rule, rule.Limit, humanize.Comma(rule.Requests), refused)
+		columns := tabwriter.NewWriter(&b, 0, 0, 3, ' ', 0)
+		fmt.Fprintln(columns, strings.ToUpper(strings.Join(t.Columns, "\t")))
+		for _, row := range t.Rows {
+			fmt.Fprintln(columns, strings.Join(row, "\t"))
+		}
+		columns.Flush()
 	}
-	table.Flush()
 	return b.String()
 }
 
@@ -45,29 +46,38 @@ func (r *Report) Caveats() string {
 	for _, rule := range r.Rules {
 		if rule.NotJudged != "" {
 			fmt.Fprintf(&b, "Rule %s was not judged: %s.\n", rule.Rule, rule.NotJudged)
+		} else if len(rule.Lacks) > 0 {
+			fmt.Fprintf(&b, "Rule %s reads %s, which no line has, so live traffic may fare differently.\n", rule.Rule, strings.Join(rule.Lacks, " and "))
 		}
 		if rule.Exempt > 0 {
 			fmt.Fprintf(&b, "Rule %s exempted %s for lack of its key.\n", rule.Rule, plural(rule.Exempt, "request"))
 		}
 	}
-	if len(r.AbsentAttributes) > 0 {
-		fmt.Fprintf(&b, "No line has %s. Where a rule reads that, live traffic may fare differently.\n",
-			strings.Join(r.AbsentAttributes, " or "))
+	for _, l := range r.Lookups {
+		if l.Withheld > 0 {
+			fmt.Fprintf(&b, "%s had no %s, since replay stays off the network. With --online it uses %s.\n", plural(l.Withheld, "request"), l.Attributes, l.Source)
+		}
+		if l.Unanswered > 0 && l.Attributes == jwtAttributes {
+			fmt.Fprintf(&b, "%s had a token that is not valid today, and so no jwt.*.\n", plural(l.Unanswered, "request"))
+		} else if l.Unanswered > 0 {
+			fmt.Fprintf(&b, "%s got no %s from %s.\n", plural(l.Unanswered, "request"), l.Attributes, l.Source)
+		}
 	}
 	if r.ShedIgnored {
 		b.WriteString("Replay does not shed load, since a log does not show how the service would have coped.\n")
 	}
-	r.Unreadable.describe(&b, "that could not be read")
-	r.Late.describe(&b, "too far out of order (raise --reorder, or give each server's log as a file of its own)")
-	r.Invalid.describe(&b, "that the policy would answer with 400")
+	r.Unsettled.describe(&b, "Kept the estimate for", "whose true cost could not be read")
+	r.Unreadable.describe(&b, "Skipped", "that could not be read")
+	r.Late.describe(&b, "Skipped", "too far out of order (raise --reorder, or give each server's log as a file of its own)")
+	r.Invalid.describe(&b, "Skipped", "that the policy would answer with 400")
 	return b.String()
 }
 
-func (s Skipped) describe(b *strings.Builder, why string) {
+func (s Skipped) describe(b *strings.Builder, did, why string) {
 	if s.Count == 0 {
 		return
 	}
-	fmt.Fprintf(b, "Skipped %s %s:\n", plural(s.Count, "line"), why)
+	fmt.Fprintf(b, "%s %s %s:\n", did, plural(s.Count, "line"), why)
 	for _, line := range s.First {
 		fmt.Fprintf(b, "  %v\n", line)
 	}

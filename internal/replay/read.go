@@ -3,6 +3,7 @@ package replay
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,11 @@ func startReader(ctx context.Context, log Log, attributes []*policy.Attribute) *
 }
 
 func (r *reader) read(ctx context.Context, log Log, p *parser) error {
-	text := transform.NewReader(bufio.NewReaderSize(log.Reader, 64<<10), unicode.BOMOverride(transform.Nop))
+	plain, err := decompress(log.Reader)
+	if err != nil {
+		return fmt.Errorf("%s: %w", log.Name, err)
+	}
+	text := transform.NewReader(plain, unicode.BOMOverride(transform.Nop))
 	lines := bufio.NewReaderSize(text, maxLineBytes)
 	var run []record
 	weight, readable := 0, false
@@ -51,6 +56,8 @@ func (r *reader) read(ctx context.Context, log Log, p *parser) error {
 		switch {
 		case errors.Is(err, errLongLine):
 			r.unreadable.add(log.Name, number, err)
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return fmt.Errorf("%s, line %d: the gzip file is cut short", log.Name, number)
 		case err != nil && more:
 			return fmt.Errorf("%s, line %d: %w", log.Name, number, err)
 		case len(line) > 0:
@@ -79,6 +86,23 @@ func (r *reader) read(ctx context.Context, log Log, p *parser) error {
 		return fmt.Errorf("no readable line in %v", r.unreadable.First[0])
 	}
 	return nil
+}
+
+// decompress goes by the content, since standard input has no name.
+func decompress(r io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReaderSize(r, 64<<10)
+	switch magic, err := buffered.Peek(2); {
+	case string(magic) == "\x1f\x8b":
+		unzipped, err := gzip.NewReader(buffered)
+		if err != nil {
+			return nil, fmt.Errorf("its gzip header is damaged: %w", err)
+		}
+		return unzipped, nil
+	case errors.Is(err, io.EOF):
+		return bytes.NewReader(magic), nil
+	default:
+		return buffered, err
+	}
 }
 
 // readLine returns the next line, trimmed. The last one comes with io.EOF.

@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 	"encoding/binary"
+	"strings"
 
 	"github.com/weir/weir/policy"
 )
@@ -24,7 +25,7 @@ func compareRecords(a, b record) int {
 // weight is the room that r takes in the reorder buffer, in lines: a long one counts as several.
 func (r *record) weight() int { return 1 + len(r.values)/1024 }
 
-// values packs attribute values into one allocation. Each is its attribute's
+// values packs attribute values into one string. Each is its attribute's
 // index and its length, in four bytes apiece, and then its text.
 type values string
 
@@ -45,4 +46,17 @@ func (v values) appendTo(dst []string, a *policy.Attribute) []string {
 		v = v[end:]
 	}
 	return dst
+}
+
+// An arena cuts the values of many records from one allocation.
+type arena struct{ block strings.Builder }
+
+func (a *arena) keep(packed []byte) values {
+	if a.block.Cap()-a.block.Len() < len(packed) {
+		a.block.Reset()
+		a.block.Grow(max(16<<10, len(packed)))
+	}
+	from := a.block.Len()
+	a.block.Write(packed)
+	return values(a.block.String()[from:])
 }

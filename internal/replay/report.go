@@ -27,6 +27,11 @@ type Report struct {
 	AbsentAttributes []string `json:"absent_attributes,omitempty"`
 	// ShedIgnored says that the policy sheds load, which a replay does not.
 	ShedIgnored bool `json:"shed_ignored,omitempty"`
+	// Unsettled are judged requests whose true cost could not be read, so the estimate stood.
+	Unsettled Skipped  `json:"unsettled,omitzero"`
+	Lookups   []Lookup `json:"lookups,omitempty"`
+
+	timeline timeline
 }
 
 // A Tally counts decisions.
@@ -45,6 +50,15 @@ type RuleReport struct {
 	Tally
 	Exempt    int64  `json:"exempt"`               // matched, but skipped for lack of the key
 	NotJudged string `json:"not_judged,omitempty"` // why a log cannot judge this rule
+	// Lacks are the attributes that the rule reads and no line had.
+	Lacks []string `json:"lacks,omitempty"`
+
+	Action policy.Action `json:"action"`
+	// Over are the requests that did not fit: Refused or, by Action, degraded or only noted.
+	Over       int64       `json:"over"`
+	CallersHit int64       `json:"callers_hit"` // those with a request in Over
+	HardestHit []Caller    `json:"hardest_hit,omitempty"`
+	Suggestion *Suggestion `json:"suggestion,omitempty"`
 }
 
 // Skipped counts lines that were not judged, and names the first few.
@@ -83,14 +97,6 @@ func (t *Tally) count(v *policy.Verdict, refused bool) {
 	}
 	if v.Delay > 0 {
 		t.Delayed++
-	}
-}
-
-func (r *Report) count(v *policy.Verdict) {
-	r.Tally.count(v, !v.Allowed)
-	for i := range v.Limits {
-		s := &v.Limits[i]
-		r.Rules[s.Index].count(v, s.Refused)
 	}
 }
 

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cheggaaa/pb/v3"
+	"github.com/mattn/go-isatty"
+
+	"github.com/weir/weir/internal/replay"
+)
+
+// logFiles are the open logs of a replay.
+type logFiles struct {
+	logs  []replay.Log
+	files []*os.File
+	size  int64
+	piped bool // so size is not the whole
+	typed bool // one is a terminal
+}
+
+// openLogs opens the named logs. The result is to be closed even with an error.
+func openLogs(names []string) (*logFiles, error) {
+	f := &logFiles{}
+	var seen []os.FileInfo
+	for i, name := range names {
+		file, label, err := os.Stdin, "standard input", error(nil)
+		if name != "-" {
+			if file, err = os.Open(name); err != nil {
+				return f, err
+			}
+			f.files, label = append(f.files, file), name
+		} else if slices.Contains(names[:i], name) {
+			return f, errors.New("standard input (-) can be read only once")
+		}
+		info, err := file.Stat()
+		if err != nil {
+			return f, err
+		}
+		regular := info.Mode().IsRegular()
+		if regular && slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			return f, fmt.Errorf("%s is given twice, which would count its requests twice", label)
+		}
+		seen, f.logs = append(seen, info), append(f.logs, replay.Log{Name: label, Reader: file})
+		f.size, f.piped, f.typed = f.size+info.Size(), f.piped || !regular, f.typed || isTerminal(file)
+	}
+	return f, nil
+}
+
+func (f *logFiles) close() {
+	for _, file := range f.files {
+		_ = file.Close()
+	}
+}
+
+// showProgress starts a bar on standard error that follows the bytes read, and erases itself at the end.
+func (f *logFiles) showProgress() *pb.ProgressBar {
+	bar := pb.Full.New(0).SetTotal(f.size)
+	if f.piped {
+		bar = pb.ProgressBarTemplate(`{{counters .}} {{speed .}}`).New(0)
+	}
+	for i := range f.logs {
+		f.logs[i].Reader = bar.NewProxyReader(f.logs[i].Reader)
+	}
+	return bar.Set(pb.CleanOnFinish, true).Start()
+}
+
+func isTerminal(f *os.File) bool { return isatty.IsTerminal(f.Fd()) }
+
+// checkReportPath fails before a long replay rather than after it, and saves
+// the log in "--html a.log b.log" from being overwritten.
+func checkReportPath(path string) error {
+	if path == "" {
+		return nil
+	}
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	info, err := os.Stat(path)
+	if err != nil || info.Size() == 0 || filepath.Ext(path) == ".html" && !info.IsDir() {
+		return nil //nolint:nilerr // a new file, or one to replace
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	defer file.Close()
+	const doctype = "<!doctype html>"
+	if start, _ := io.ReadAll(io.LimitReader(file, int64(len(doctype)))); !bytes.EqualFold(start, []byte(doctype)) {
+		return fmt.Errorf("--html: %s exists and is not a page; name the file to write, such as report.html", path)
+	}
+	return nil
+}

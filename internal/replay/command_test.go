@@ -1,0 +1,30 @@
+package replay
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/internal/weirtest"
+)
+
+func TestMain(m *testing.M) { weirtest.Main(m) }
+
+func TestCommandWritesAPageButNeverOverALog(t *testing.T) {
+	text := strings.Repeat(logLine(1, 0), 3)
+	log, page := weirtest.File(t, "a.log", text), filepath.Join(t.TempDir(), "report")
+	for range 2 {
+		got := weirtest.Run(t, "replay", "--limit", "1/min", "--suggest", "--html", page, log)
+		written, _ := os.ReadFile(page)
+		if got.ExitCode != 0 || got.Stderr != "" || !strings.Contains(got.Stdout, "3/min") || !strings.Contains(string(written), "<td>3/min") {
+			t.Errorf("got %+v", got)
+		}
+	}
+	for want, args := range map[string][]string{"is not a page": {"--html", log, weirtest.File(t, "b.log", text)}, "given twice": {log, log}} {
+		got := weirtest.Run(t, append([]string{"replay", "--limit", "1/min"}, args...)...)
+		if left, _ := os.ReadFile(log); got.ExitCode == 0 || !strings.Contains(got.Stderr, want) || string(left) != text {
+			t.Errorf("%q: got %+v", args, got)
+		}
+	}
+}
