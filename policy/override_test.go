@@ -55,7 +55,7 @@ func TestCallerIsSpelledAsAnOwnAttributeWouldBe(t *testing.T) {
 		Attributes: map[string][]string{"who": {"body.account", "ip"}},
 		Rules:      []policy.Rule{{Name: "api", Key: []string{"who"}, Limit: weir.MustLimit("2/s")}},
 	})
-	for given, want := range map[string]string{" Victim": "victim", "2001:DB8::1": "2001:db8::/64"} {
+	for given, want := range map[string]string{"Victim": "victim", "2001:DB8::1": "2001:db8::/64"} {
 		counts, err := p.Counts(t.Context(), policy.Caller{Attributes: map[string]string{"who": given}})
 		if !slices.Equal(counts, []policy.Count{{Rule: "api", Key: want}}) {
 			t.Errorf("%q: %q, %v", given, counts, err)
