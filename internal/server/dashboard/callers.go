@@ -16,15 +16,16 @@ type refusedCaller struct {
 	Rule     string `json:"rule"`
 	Key      string `json:"key"` // masked
 	ID       string `json:"id"`
+	Limit    string `json:"limit"` // at the last refusal
 	Refusals int64  `json:"refusals"`
 }
 
 func (d *Dashboard) mostRefused(p *policy.Policy, rule string) (list []refusedCaller) {
 	for _, t := range d.refused.top(listedCallers, rule) {
-		id, secrets := policy.KeyID(t.key), t.judge.SecretParts(t.rule)
+		id, secrets := policy.KeyID(t.key), t.last.policy.SecretParts(t.rule)
 		if slices.Equal(secrets, p.SecretParts(t.rule)) {
 			d.shown.put(handle{t.rule, id}, shownKey{t.key, secrets})
-			list = append(list, refusedCaller{t.rule, p.MaskKey(t.rule, t.key), id, t.refusals})
+			list = append(list, refusedCaller{t.rule, p.MaskKey(t.rule, t.key), id, t.last.limit.String(), t.refusals})
 		}
 	}
 	return list

@@ -66,7 +66,7 @@ func (d *Dashboard) Observe(v *policy.Verdict) {
 	}
 	for i := range v.Limits {
 		if s := &v.Limits[i]; s.Refused {
-			d.refused.add(caller{s.Rule, s.Key}, v.Policy())
+			d.refused.add(caller{s.Rule, s.Key}, refusal{v.Policy(), s.Limit})
 		}
 	}
 }

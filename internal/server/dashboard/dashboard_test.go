@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -115,11 +116,11 @@ func TestAFloodOfRefusalsAllocatesNothing(t *testing.T) {
 	}
 	s := newSketch()
 	for _, key := range keys {
-		s.add(caller{"first", key}, nil)
+		s.add(caller{"first", key}, refusal{})
 	}
 	allocs := testing.AllocsPerRun(1, func() {
 		for _, key := range keys {
-			s.add(caller{"second", key}, nil)
+			s.add(caller{"second", key}, refusal{})
 		}
 	})
 	if allocs > 0 {
@@ -202,6 +203,35 @@ func TestAThousandRulesMakeASmallAnswer(t *testing.T) {
 	}
 }
 
+func TestACallerIsListedWithItsPlansLimit(t *testing.T) {
+	planned := rule("api", "user", "1/hour")
+	planned.Plans = map[string]weir.Limit{"pro": weir.MustLimit("2/hour")}
+	r := newRig(t, planned)
+	r.send(3, policy.Map{"user": "ada", "plan": "pro"})
+	if got := getJSON[live](r, "/live").Callers; len(got) != 1 || got[0].Limit != "2/hour" {
+		t.Errorf("callers: %+v", got)
+	}
+}
+
+func TestAnOutageIsReported(t *testing.T) {
+	r := newRig(t, rule("any", "ip", "1/s"))
+	r.Health = func() Health { return Health{Store: "redis", StoreError: errors.New("no answer"), Fallbacks: 7} }
+	want := liveHealth{Store: "redis", StoreError: "no answer", Fallbacks: 7, Rules: 1}
+	if got := getJSON[live](r, "/live").Health; got != want {
+		t.Errorf("got %+v; want %+v", got, want)
+	}
+}
+
+func TestPagesMayLoadOnlyTheirOwnFiles(t *testing.T) {
+	for _, page := range []string{"/", "/algorithms.html"} {
+		w := newRig(t, rule("any", "ip", "1/s")).get(page)
+		allowed := w.Header().Get("Content-Security-Policy")
+		if w.Code != http.StatusOK || !strings.HasPrefix(allowed, "default-src 'none'") || strings.Contains(allowed, "unsafe") {
+			t.Errorf("%s: %d, with the policy %q", page, w.Code, allowed)
+		}
+	}
+}
+
 func TestSimulationOfBurstsAroundABoundary(t *testing.T) {
 	const n = neverPassed
 	want := map[string]struct {
@@ -251,7 +281,7 @@ func BenchmarkRefusal(b *testing.B) {
 		}
 		b.Run(fmt.Sprint(callers, " callers"), func(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
-				s.add(caller{"api", keys[i&(callers-1)]}, nil)
+				s.add(caller{"api", keys[i&(callers-1)]}, refusal{})
 			}
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
 )
 
@@ -50,15 +51,21 @@ func (s *slot) refusals() (n int64) {
 // A caller is a key under a rule. The key may be a secret.
 type caller struct{ rule, key string }
 
+// A refusal is the policy that made it, and the limit that the caller had by its plan.
+type refusal struct {
+	policy *policy.Policy
+	limit  weir.Limit
+}
+
 type tally struct {
 	caller
-	judge    *policy.Policy
+	last     refusal
 	refusals int64
 }
 
 func newSketch() *sketch { return &sketch{seed: maphash.MakeSeed()} }
 
-func (s *sketch) add(c caller, judge *policy.Policy) {
+func (s *sketch) add(c caller, r refusal) {
 	hash := maphash.Comparable(s.seed, c)
 	g := &s.groups[hash%sketchGroups]
 	g.Lock()
@@ -67,7 +74,7 @@ func (s *sketch) add(c caller, judge *policy.Policy) {
 	for i := range g.slots {
 		at := &g.slots[i]
 		if at.hash == hash {
-			at.judge = judge
+			at.last = r
 			at.strength++
 			at.minutes[0]++
 			return
@@ -80,7 +87,7 @@ func (s *sketch) add(c caller, judge *policy.Policy) {
 		weakest.strength--
 		return
 	}
-	*weakest = slot{hash, 1, [sketchMinutes]int64{1}, judge, c.rule, append(weakest.key[:0], c.key...)}
+	*weakest = slot{hash, 1, [sketchMinutes]int64{1}, r, c.rule, append(weakest.key[:0], c.key...)}
 }
 
 // age begins a new minute and forgets the oldest.
@@ -99,7 +106,7 @@ func (s *sketch) top(n int, rule string) []tally {
 	var all []tally
 	s.each(func(at *slot) {
 		if at.strength > 0 && (rule == "" || rule == at.rule) {
-			all = append(all, tally{caller{at.rule, string(at.key)}, at.judge, at.refusals()})
+			all = append(all, tally{caller{at.rule, string(at.key)}, at.last, at.refusals()})
 		}
 	})
 	slices.SortStableFunc(all, func(a, b tally) int { return cmp.Compare(b.refusals, a.refusals) })

@@ -24,7 +24,7 @@ const lastPeriod = (now) => now - period;
 // level is what the gauge shows for the engine's count of used units. window is where the counted span starts.
 const algorithms = {
   "token-bucket": {
-    title: "Token bucket", unit: "tokens left", tone: "admitted", level: (used, capacity) => capacity - used,
+    title: "Token bucket", unit: "left", tone: "admitted", level: (used, capacity) => capacity - used,
     about: "A request takes a token, and tokens drip back. A burst passes at once, until the bucket is empty.",
   },
   "leaky-bucket": {
@@ -86,7 +86,7 @@ function describe(row, run, blocks, count) {
   const { title, about, tone } = algorithmOf(run);
   const [admitted, delayed, refused] = ["admitted", "delayed", "refused"].map((o) => blocks.filter((block) => block.outcome === o).length);
   fill(row, {
-    title, about, limit: run.limit, most: `at most ${run.peak} in 10 s`,
+    title, about, limit: run.limit, most: `busiest 10 s: ${run.peak} passed`,
     tally: `${admitted + delayed} passed${delayed ? ` (${delayed} after a wait)` : ""}, ${refused} refused`,
   });
   $(".most", row).classList.toggle("over", run.peak > count);

@@ -6,9 +6,11 @@ const mostOverrides = 50;
 const identify = ({ rule, id }) => `${id} ${rule}`;
 
 let caller = null; // as the admin API names one
+let refusedUnder; // the limit of its last refusal, if it was chosen from the list
 
-export async function openCaller(named) {
+export async function openCaller(named, limit) {
   caller = named;
+  refusedUnder = limit;
   say("");
   $("#usage").replaceChildren();
   await refreshCaller();
@@ -20,12 +22,19 @@ export async function refreshCaller() {
   if (!asked) return;
   const { usage, warning, message } = await call("v1/usage", asked).catch((error) => error);
   if (asked !== caller) return;
+  if (message && $("#usage li")) return setText($("#usage-note"), `Out of date: ${message}`);
   if (!usage?.length) {
     caller = null;
     say(message ?? "No rule has a key that these attributes make up.", true);
   }
-  setText($("#usage-note"), warning ?? "");
+  setText($("#usage-note"), warning ?? otherLimitNote(usage?.[0]));
   showRows($("#usage"), "usage-row", usage ?? [], identify, (row, standing) => showStanding(row, standing, asked));
+}
+
+// A key alone may not tell the plan that the caller's requests had.
+function otherLimitNote(standing) {
+  if (!standing || !refusedUnder || standing.override || standing.limit === refusedUnder) return "";
+  return `It was last refused under ${refusedUnder}. If that comes from its plan, look it up with plan=… as well.`;
 }
 
 function showStanding(row, { rule, key, limit, source, status, used, capacity, refused }, asked) {

@@ -25,14 +25,17 @@ function roundUp(n) {
   return unit * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * unit >= n);
 }
 
-const span = 300;
 const rateSeconds = 5;
 const chart = $("#chart");
+let span = 60; // seconds across the chart: one minute until the server has more to show
 let shown = [];
 let cursor = null; // seconds ago
 
 export function showTraffic(series) {
   shown = series;
+  span = series.length > 60 ? 300 : 60;
+  const ticks = span === 60 ? ["60 s ago", "45 s", "30 s", "15 s"] : ["5 min ago", "4 min", "3 min", "2 min", "1 min"];
+  $("#times").replaceChildren(...[...ticks, "now"].map((text) => element("span", "", text)));
   const top = drawStack($("svg", chart), series, span);
   $("#scale").replaceChildren(...[top, top / 2, 0].map((n) => element("span", "", n ? `${number(n)}/s` : "0")));
 
@@ -48,14 +51,12 @@ export function showTraffic(series) {
 function read(ago) {
   cursor = ago === null ? null : Math.min(Math.max(ago, 0), span - 1);
   $("#cursor").hidden = cursor === null;
-  if (cursor === null) return setText($("#reading"), "");
+  if (cursor === null) return setText($("#reading"), "Point at the chart, or use the arrow keys on it, to read one second.");
   $("#cursor").style.right = `${(100 * (cursor + 0.5)) / span}%`;
   const counts = shown.at(-1 - cursor) ?? [];
   const parts = counts.flatMap((n, i) => (n ? [`${number(n)} ${outcomes[i]}`] : []));
   setText($("#reading"), `${cursor + 1} s ago: ${parts.join(", ") || "no requests"}`);
 }
-
-$("#times").append(...["5 min ago", "4 min", "3 min", "2 min", "1 min", "now"].map((text) => element("span", "", text)));
 
 chart.onpointermove = (event) => {
   const box = chart.getBoundingClientRect();

@@ -52,10 +52,10 @@ function chartRule(rule) {
 }
 
 function showRefused(callers) {
-  showRows($("#refused"), "caller-row", callers, ({ rule, id }) => `${id} ${rule}`, (row, { rule, id, key, refusals }) => {
-    fill(row, { key, about: rule, count: number(refusals) });
+  showRows($("#refused"), "caller-row", callers, ({ rule, id }) => `${id} ${rule}`, (row, { rule, id, key, limit, refusals }) => {
+    fill(row, { key, about: `${rule} · ${limit}`, count: number(refusals) });
     $("i", row).style.width = `${(100 * refusals) / callers[0].refusals}%`;
-    $("button", row).onclick = () => openCaller({ rule, id });
+    $("button", row).onclick = () => openCaller({ rule, id }, limit);
   });
 }
 
