@@ -36,7 +36,7 @@ type slot struct {
 	hash     uint64
 	strength int64                // 0 if the slot is free
 	minutes  [sketchMinutes]int64 // refusals, the current minute's first
-	judge    *policy.Policy       // that last refused it
+	last     refusal
 	rule     string
 	key      []byte // reused, so that a flood of new callers allocates nothing
 }
