@@ -29,8 +29,9 @@ func openLogs(names []string) (*logFiles, error) {
 	f := &logFiles{}
 	var seen []os.FileInfo
 	for i, name := range names {
-		file, label, err := os.Stdin, "standard input", error(nil)
+		file, label := os.Stdin, "standard input"
 		if name != "-" {
+			var err error
 			if file, err = os.Open(name); err != nil {
 				return f, err
 			}
@@ -83,7 +84,7 @@ func checkReportPath(path string) error {
 	}
 	info, err := os.Stat(path)
 	if err != nil || info.Size() == 0 || filepath.Ext(path) == ".html" && !info.IsDir() {
-		return nil //nolint:nilerr // a new file, or one to replace
+		return nil // a new file, or one to replace
 	}
 	file, err := os.Open(path)
 	if err != nil {

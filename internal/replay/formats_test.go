@@ -56,13 +56,13 @@ func TestServersJSONLogsGiveTheirAttributes(t *testing.T) {
 func TestTimesAreReadOnlyIfUnambiguous(t *testing.T) {
 	for _, text := range []string{
 		"2015-05-17T10:05:03+0000", "2015-05-17T12:05:03.000+0200", "2015-05-17t10:05:03z", "2015-05-17 07:05:03-03",
-		"2015-05-17 15:35:03 +0530", "17/May/2015:11:05:03 +0100", "1431857103", "1431857103.0",
+		"2015-05-17 15:35:03 +0530", "17/May/2015:11:05:03 +0100", "1431857103", "1431857103.0", "1.431857103e+9",
 	} {
 		if got, err := parseJSONTime([]byte(text)); err != nil || got != 1431857103e6 {
 			t.Errorf("%s: got %d, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"2015-05-17T10:05:03", "20150517", "1431857103000", "2015-05-17 10:05:03 CST"} {
+	for _, text := range []string{"2015-05-17T10:05:03", "20150517", "NaN", "1431857103000", "2015-05-17 10:05:03 CST"} {
 		if got, err := parseJSONTime([]byte(text)); err == nil {
 			t.Errorf("%s was read as %d", text, got)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -209,11 +210,14 @@ func (p *jsonParser) readScalar(field *jsonField) error {
 }
 
 func parseJSONTime(text []byte) (int64, error) {
-	// Fewer digits are more likely a date, and more are a smaller unit.
-	if whole, _, _ := cutByte(text, '.'); len(whole) == 9 || len(whole) == 10 {
-		if seconds, err := strconv.ParseFloat(string(text), 64); err == nil && seconds >= 1e8 && seconds < 1e10 {
-			return time.Unix(int64(seconds), int64((seconds-float64(int64(seconds)))*1e9)).Round(time.Microsecond).UnixMicro(), nil
+	if bytes.IndexByte(text, ':') < 0 {
+		// A smaller number is more likely a date, and a larger one in another unit.
+		seconds, err := strconv.ParseFloat(string(text), 64)
+		if plausible := seconds >= 1e8 && seconds < 1e10; err != nil || !plausible {
+			return 0, errJSONTime
 		}
+		whole, fraction := math.Modf(seconds)
+		return int64(whole)*1e6 + int64(math.Round(fraction*1e6)), nil
 	}
 	upper := string(bytes.ToUpper(bytes.TrimSpace(text))) // RFC 3339 allows lower case
 	for _, layout := range timeLayouts {
