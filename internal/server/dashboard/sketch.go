@@ -19,8 +19,8 @@ const (
 // A sketch finds the callers refused most in the last few minutes, in fixed memory.
 //
 // A caller hashes to one group of slots. If they are all taken it wears down the
-// weakest, and takes that over once it is worn out. So callers seen once fight over one
-// slot and leave the frequent ones alone. A count is never too high, and is exact
+// weakest, and takes that over once it is worn out. So callers seen once displace each
+// other and leave the frequent ones alone. A count is never too high, and is exact
 // from when the caller took its slot.
 type sketch struct {
 	seed   maphash.Seed
@@ -70,7 +70,7 @@ func (s *sketch) add(c caller, r refusal) {
 	g := &s.groups[hash%sketchGroups]
 	g.Lock()
 	defer g.Unlock()
-	weakest := &g.slots[0]
+	weakest := &g.slots[hash/sketchGroups%groupSlots] // of equals any, so that a newcomer lasts longer
 	for i := range g.slots {
 		at := &g.slots[i]
 		if at.hash == hash {
