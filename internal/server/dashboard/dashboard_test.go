@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,10 +25,10 @@ import (
 type rig struct {
 	*Dashboard
 	t       testing.TB
-	current *policy.Policy
+	current atomic.Pointer[policy.Policy]
 }
 
-func (r *rig) Current() *policy.Policy { return r.current }
+func (r *rig) Current() *policy.Policy { return r.current.Load() }
 
 func newRig(t testing.TB, rules ...policy.Rule) *rig {
 	r := &rig{t: t}
@@ -37,17 +38,17 @@ func newRig(t testing.TB, rules ...policy.Rule) *rig {
 }
 
 func (r *rig) load(rules ...policy.Rule) {
-	var err error
-	r.current, err = policy.New(policy.Config{Rules: rules}, policy.WithObserver(r.Metrics.Observer()),
+	p, err := policy.New(policy.Config{Rules: rules}, policy.WithObserver(r.Metrics.Observer()),
 		policy.WithObserver(policy.Observer{Decided: func(v *policy.Verdict, _ error, _ time.Duration) { r.Observe(v) }}))
 	if err != nil {
 		r.t.Fatal(err)
 	}
+	r.current.Store(p)
 }
 
 func (r *rig) send(times int, request policy.Map) {
 	for range times {
-		v, err := r.current.Decide(r.t.Context(), request, policy.Request{})
+		v, err := r.Current().Decide(r.t.Context(), request, policy.Request{})
 		if err != nil {
 			r.t.Fatal(err)
 		}
@@ -83,7 +84,7 @@ func TestMemoryStaysFlatOverAMillionCallers(t *testing.T) {
 			r.send(1, request)
 			if i%1000 == 0 {
 				r.send(1, policy.Map{"user": "steady"})
-				r.history.record(r.current, r.Metrics)
+				r.history.record(r.Current(), r.Metrics)
 			}
 			if i%10_000 == 0 {
 				r.get("/live")
@@ -188,7 +189,7 @@ func TestAThousandRulesMakeASmallAnswer(t *testing.T) {
 	r.send(1, policy.Map{"route": "500", "user": "ada"})
 	r.send(2, policy.Map{"route": "999", "user": "ada"})
 	for range historySeconds {
-		r.history.record(r.current, r.Metrics)
+		r.history.record(r.Current(), r.Metrics)
 	}
 	if got := getJSON[live](r, "/live"); got.Matching != 1000 || got.Rules[0].Name != "Route-999" || got.Rules[1].Name != "Route-500" {
 		t.Errorf("%d rules, led by %s and %s", got.Matching, got.Rules[0].Name, got.Rules[1].Name)

@@ -69,7 +69,7 @@ function showHealth(health) {
   $("#policy").classList.toggle("bad", !!health.reload_error);
 
   setText($("#alerts"), [
-    health.store_error && `The store is down, so each rule follows its on_store_error: ${health.store_error}`,
+    health.store_error && `The store is down, so each rule follows its on_store_error. The cause: ${health.store_error}`,
     health.reload_error && `The last reload failed, so the previous policy is still in force: ${health.reload_error}`,
   ].filter(Boolean).join("\n"));
 }
