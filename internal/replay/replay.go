@@ -15,6 +15,9 @@ import (
 // DefaultReorder is how many lines a replay reads ahead to put them in time order.
 const DefaultReorder = 250_000
 
+// sweepEvery is in lines. The store paces its own sweeps by a clock that, here, may tick only once a second.
+const sweepEvery = 1 << 20
+
 // A Log is one access log, in Common, Combined or JSON Lines format, gzipped or not.
 type Log struct {
 	Name   string // for messages
@@ -35,14 +38,15 @@ type Options struct {
 
 // Run judges the requests of all logs in time order, under the policy that
 // compile builds on the store it is given, whose clock is the logs'. That policy must
-// be a new one, and is of no use afterwards. A line that
-// cannot be judged is counted in the report; it is an error if none can be.
+// be a new one, and is of no use afterwards. A line that cannot be judged is
+// counted in the report; it is an error if none can be.
 func Run(ctx context.Context, compile func(weir.Store) (*policy.Policy, error), logs []Log, opts Options) (*Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
 	j := &judge{}
-	pol, err := compile(newStore(&j.now))
+	store := newStore(&j.now)
+	pol, err := compile(store)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +63,10 @@ func Run(ctx context.Context, compile func(weir.Store) (*policy.Policy, error), 
 	if err != nil {
 		return nil, err
 	}
-	for {
+	for lines := 1; ; lines++ {
+		if lines%sweepEvery == 0 {
+			store.Sweep()
+		}
 		if more, err := s.fill(); err != nil {
 			return nil, err
 		} else if !more {
@@ -78,6 +85,6 @@ func Run(ctx context.Context, compile func(weir.Store) (*policy.Policy, error), 
 
 // newStore returns an empty store whose clock reads micros. With no cap nothing
 // is evicted, so the answer is exact however many callers there are.
-func newStore(micros *int64) weir.Store {
+func newStore(micros *int64) *weir.MemoryStore {
 	return weir.NewMemoryStore(weir.WithMaxMemory(math.MaxInt64), weir.WithClock(func() time.Time { return time.UnixMicro(*micros) }))
 }
