@@ -166,7 +166,11 @@ func TestCrowdThroughAFailover(t *testing.T) {
 			c := startCrowd(t, set.URL())
 			cause := map[string]func(){"frozen": set.Primary.Freeze, "killed": set.Primary.Kill, "demoted": func() {
 				set.Sentinel.Do("SENTINEL", "FAILOVER", redistest.MasterSet)
-				set.Replica.Await("to be promoted", func() bool { return strings.Contains(set.Replica.Text("INFO"), "role:master") })
+				set.Replica.Await("to be promoted", func() bool {
+					reply, _ := set.Replica.Try("INFO", "replication") // the promotion closes its connections
+					info, _ := reply.ToString()
+					return strings.Contains(info, "role:master")
+				})
 				set.Primary.Do("REPLICAOF", "127.0.0.1", set.Replica.Port()) // its connections stay open
 			}}[how]
 			c.suffer("primary "+how, 100*time.Millisecond, cause, func() {
