@@ -5,7 +5,7 @@
 --
 -- Numbers are doubles, so every value that matters is kept below 2^53.
 
-local BUCKET, HORIZON = 66, 9e15
+local PLAIN, JOINABLE, BUCKET, HORIZON = 1, 2, 66, 9e15
 local pack, read, call, floor = struct.pack, struct.unpack, redis.call, math.floor
 local ops, forms = ARGV[1], ARGV[2]
 
@@ -56,7 +56,7 @@ local form, plain, count, period, capacity, cost, costRem, room, roomRem = 0
 for at = first, #ops, 12 do
   local key, ledger, nextForm, following, times = read('<HHI4HH', ops, at)
   if nextForm ~= form then
-    form, plain = nextForm, forms:byte(nextForm) == 1
+    form, plain = nextForm, forms:byte(nextForm) == PLAIN
     if plain then
       count, period, capacity = read('<ddd', forms, form + 7)
       cost, costRem, room, roomRem = read('<dddd', forms, form + 71)
@@ -93,7 +93,11 @@ for at = first, #ops, 12 do
     reply[n + 1], reply[n + 2] = value or '', admitted == 1 and '\129' or string.char(128 + admitted)
   else
     step = step or makeStep()
-    for _ = 1, times do step(key, ledger, form, following) end
+    if times > 1 and forms:byte(form) == JOINABLE then
+      step(key, ledger, form, following, times)
+    else
+      for _ = 1, times do step(key, ledger, form, following) end
+    end
   end
 end
 

@@ -16,7 +16,7 @@ import (
 // from 1), its form's place in the second string (uint32, from 1), how many more ops its decision
 // has (uint16), and how many decisions consist of this very op (uint16).
 //
-// A form is all else about an op, so that ops on different keys can share one: seven bytes (plain,
+// A form is all else about an op, so that ops on different keys can share one: seven bytes (short cut,
 // verb, shape, dry, force, advisory, leaky), twelve numbers, and then any receipt's seven.
 const (
 	headerSize = 24
@@ -74,9 +74,7 @@ func (r *request) appendForm(b []byte, op *weir.Op, l *algo.Limit, now algo.Micr
 		}
 	}
 	take := op.Verb == weir.Take
-	plain := alone && take && l.Kind == algo.TokenBucket && !op.Dry && !op.Force &&
-		op.Amount > 0 && op.Most <= op.Amount && target >= 0 && op.MaxWait <= 0 && op.Pause == 0
-	b = append(b, bit(plain), byte(op.Verb), tag, bit(take && op.Dry), bit(take && op.Force || op.Verb == weir.Surcharge),
+	b = append(b, shortCutFor(op, l, alone), byte(op.Verb), tag, bit(take && op.Dry), bit(take && op.Force || op.Verb == weir.Surcharge),
 		bit(op.Advisory), bit(l.Kind == algo.LeakyBucket))
 	pause := algo.Span(op.Pause)
 	if !take && op.Verb != weir.Pause {
@@ -88,6 +86,25 @@ func (r *request) appendForm(b []byte, op *weir.Op, l *algo.Limit, now algo.Micr
 		b = appendNumbers(b, c.ID, c.Amount, c.At, c.Until, c.Rem, c.Refunded, c.Epoch)
 	}
 	return b
+}
+
+// The short cuts by which the script answers all the repeats of an op in one step.
+const (
+	noShortCut = iota
+	plain      // a take from a token bucket
+	joinable   // a take of one unit from a window or a log
+)
+
+func shortCutFor(op *weir.Op, l *algo.Limit, alone bool) byte {
+	switch {
+	case !alone || op.Verb != weir.Take || op.Dry || op.Force || op.Most > op.Amount || op.Pause != 0:
+	case op.Amount < 1 || op.Amount > l.Capacity-op.Reserve:
+	case l.Kind == algo.TokenBucket && op.MaxWait <= 0:
+		return plain
+	case op.Amount == 1 && (l.Kind.Shape() == algo.WindowShape || l.Kind == algo.SlidingLog):
+		return joinable
+	}
+	return noShortCut
 }
 
 // gridOf names a way to cut time into windows of a given period: 0 for

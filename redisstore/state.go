@@ -16,7 +16,7 @@ const (
 	windowTag = 'W' // then the last charge's time, two counts, the window's start, and the limit's period and grid
 	ledgerTag = 'L' // then the entries' total and first expiry
 	marksTag  = 'M' // then the end of a pause, the refunded time and the epoch
-	// noteTag is only in replies: a ledger's total, when the op would fit, and when it ends.
+	// noteTag is only in replies: what algo.Outline needs of a ledger.
 	noteTag = 'N'
 )
 
@@ -25,7 +25,7 @@ var sectionSizes = [256]int{bucketTag: 49, windowTag: 65, ledgerTag: 33, marksTa
 // The script replies with its clock and, for each op, an answer: a Take's state as it found it, and an outcome.
 const (
 	fits = 1 // or else 0
-	// runAdmitted, plus how many were admitted, is the outcome of a run of plain ops, which has one answer.
+	// runAdmitted, plus how many were admitted, is the outcome of a run that took a short cut, and so has one answer.
 	runAdmitted = 128
 )
 
@@ -112,9 +112,9 @@ func reportTake(op *weir.Op, answer string, clock algo.Micros, before int, ok, a
 func decode(state *algo.State, answer string, l, other *algo.Limit, target int64, now algo.Micros) algo.Micros {
 	var marksEnd algo.Micros
 	shape := l.Kind.Shape()
-	for size := 0; len(answer) > 1; answer = answer[size:] {
-		size = sectionSizes[answer[0]]
-		s := section(answer[:size])
+	for len(answer) > 1 {
+		s := section(answer[:sectionSizes[answer[0]]])
+		answer = answer[len(s):]
 		switch tag := s[0]; {
 		case tag == noteTag:
 			state.Ledger, state.Under = algo.Outline(s.number(0), target, s.time(1), s.time(2)), l

@@ -129,10 +129,16 @@ local function stepBucket(own, ends, rem, every, per, burst)
 end
 
 -- granted returns how much a window or ledger grants, or nil if it refuses.
+local grant
 local function granted(used)
-  if force then return amount end
-  if used > target or paused > now then return nil end
-  return most > amount and math.min(most, amount + target - used) or amount
+  if force then
+    grant = amount
+  elseif used > target or paused > now then
+    grant = nil
+  else
+    grant = most > amount and math.min(most, amount + target - used) or amount
+  end
+  return grant
 end
 
 -- a names the grid of windows: 0 fixed, -1 sliding, or else a calendar, whose present window is b to c.
@@ -279,7 +285,7 @@ local function stepLedger(own, ends, total, first)
   local fresh, expires = ends <= now, now + period
   if fresh then total, first = 0, expires end
   local cost = granted(total)
-  local note = pack('<Bddd', NOTE, total, total > target and target >= 0 and not force and ledgerFits(total, first) or 0, ends)
+  local note = pack('<Bddd', NOTE, total, total > target and target >= 0 and not force and ledgerFits(total, first) or first, ends)
   if not cost or cost == 0 then return cost == 0, own, ends, nil, nil, note end
   cost = math.min(cost, MAX_USE - total)
   local after = math.max(ends, expires)
@@ -328,14 +334,15 @@ end
 local undo, undone, vetoed = {}, 0, false -- for the decision in hand
 local form = 0
 
--- following is how many more ops the decision has.
-return function(key, ledger, nextForm, following)
+-- following is how many more ops the decision has. times, if given, joins that many takes of one unit.
+return function(key, ledger, nextForm, following, times)
   if nextForm ~= form then
     form = nextForm
     verb, shape, dry, force, advisory, leaky, count, period, capacity, amount, most, target, maxWait, pause, a, b, c, d, receiptAt =
         read('<xBBBBBBdddddddddddd', forms, form)
     force = force == 1
   end
+  if times then most, form = times, 0 end
 
   local value = values[key]
   local own, others, othersEnd, marksEnd = value, '', 0, 0
@@ -388,7 +395,7 @@ return function(key, ledger, nextForm, following)
   end
   if not ok and verb == TAKE and advisory == 0 then vetoed = true end
 
-  reply[#reply + 1] = (verb == TAKE and value or '') .. (note or '') .. (ok and '\1' or '\0')
+  reply[#reply + 1] = (verb == TAKE and value or '') .. (note or '') .. (times and string.char(128 + (grant or 0)) or ok and '\1' or '\0')
 
   if following == 0 then
     if vetoed then

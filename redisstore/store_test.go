@@ -41,30 +41,31 @@ func TestTenInstancesShareOneLimit(t *testing.T) {
 // Requests that are sent as one step each get the answer that they would have got alone.
 func TestBatchedRequestsGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
-	store := open(t, redistest.Start(t).URL())
-	for _, limit := range []string{"600/400days", "600/month"} {
-		lim, left := strict(t, store, limit), make([]int64, 500)
-		var wg sync.WaitGroup
-		for i := range left {
-			wg.Go(func() {
-				d, err := lim.AllowN(t.Context(), "k", 2)
-				if left[i] = d.Remaining; err != nil || d.Allowed == (d.RetryAfter > 0) {
-					t.Errorf("%+v, %v", d, err)
-				} else if !d.Allowed {
-					left[i] = -1
+	now := time.Date(2027, 1, 4, 0, 0, 0, 0, time.UTC)
+	clock := func() time.Time { return now }
+	store, memory := openAt(t, redistest.Start(t).URL(), clock), weir.NewMemoryStore(weir.WithClock(clock))
+	for _, limit := range []string{"150/min", "150/min fixed-window", "150/min sliding-window", "150/min sliding-log", "150/day"} {
+		for round, requests := range []int{40, 30, 200, 90, 200, 200} {
+			now = now.Add(17 * time.Second)
+			cost := int64(1 + round/4)
+			var answers [2][]string
+			for i, store := range []weir.Store{store, memory} {
+				lim := strict(t, store, limit)
+				answers[i] = make([]string, requests)
+				var wg sync.WaitGroup
+				for j := range requests {
+					wg.Go(func() { answers[i][j] = fmt.Sprint(lim.AllowN(t.Context(), "k", cost)) })
 				}
-			})
-		}
-		wg.Wait()
-		slices.Sort(left)
-		for i, got := range left {
-			if want := max(2*int64(i-200), -1); got != want {
-				t.Fatalf("%s: answer %d left %d; want %d", limit, i, got, want)
+				wg.Wait()
+				slices.Sort(answers[i])
+			}
+			if !slices.Equal(answers[0], answers[1]) {
+				t.Fatalf("%s, round %d:\n got %v\nwant %v", limit, round, answers[0], answers[1])
 			}
 		}
 	}
-	if stats := store.Stats(); stats.Calls >= stats.Decisions {
-		t.Errorf("nothing was batched: %+v", stats)
+	if stats := store.Stats(); stats.Calls >= stats.Decisions/2 {
+		t.Errorf("little was batched: %+v", stats)
 	}
 }
 

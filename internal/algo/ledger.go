@@ -27,17 +27,14 @@ func (g *Ledger) Until() Micros {
 	return g.entries[len(g.entries)-1].Expires
 }
 
-// Outline returns a ledger that answers one request as another would: one that has total
-// units in use, at most target of them from fits on, and none from until on. fits is 0 if they are already.
+// Outline returns a ledger that answers a request, or a run of requests for one unit, as another
+// would: one that has total units in use, none from until on, and from fits on at most target, or
+// at least one less if it has no more than that already.
 func Outline(total, target int64, fits, until Micros) Ledger {
 	entries := make([]Entry, 0, 3)
-	if fits > 0 {
-		entries = append(entries, Entry{Expires: fits, Amount: total - target})
-	} else {
-		target = total
-	}
 	if total > 0 {
-		entries = append(entries, Entry{Expires: until, Amount: target})
+		first := min(max(total-target, 1), total)
+		entries = append(entries, Entry{Expires: fits, Amount: first}, Entry{Expires: until, Amount: total - first})
 	}
 	return Ledger{entries: entries, total: total}
 }

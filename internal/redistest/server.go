@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -49,7 +50,7 @@ func start(tb TB, lead, args []string) *Server {
 	tb.Helper()
 	port := strconv.Itoa(FreePort(tb))
 	s := &Server{Addr: "127.0.0.1:" + port, tb: tb, dir: tb.TempDir()}
-	s.args = append(lead, "--bind", "127.0.0.1", "--port", port, "--dir", s.dir, "--logfile", "log")
+	s.args = slices.Concat(lead, []string{"--bind", "127.0.0.1", "--port", port, "--dir", s.dir, "--logfile", "log"})
 	if lead == nil {
 		s.args = append(s.args, "--save", "", "--repl-diskless-sync-delay", "0")
 	}

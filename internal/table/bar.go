@@ -9,9 +9,9 @@ func (l *Label) Bar(key string, now, until algo.Micros) {
 	p := l.Place(key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := p.buckets.find(p.print)
+	s := p.buckets.find(p.hash)
 	if p.Advance(now); s == nil && until > now && p.room(l.rule, p.buckets.cost()) {
-		s = claim(p.Shard, &p.buckets, p.print, l)
+		s = claim(p.Shard, &p.buckets, p.hash, l)
 	}
 	if s != nil {
 		s.until = until
@@ -23,7 +23,7 @@ func (l *Label) Barred(key string) algo.Micros {
 	p := l.Place(key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s := p.buckets.find(p.print); s != nil {
+	if s := p.buckets.find(p.hash); s != nil {
 		return s.until
 	}
 	return 0

@@ -34,19 +34,19 @@ func (l *Label) TrySlots(p Place, now algo.Micros, n, id int64) (st Standing, un
 // Release frees the slots that TrySlots took, if they are still held.
 func (p Place) Release(r *algo.Receipt) {
 	p.mu.Lock()
-	if s := p.ledgers.find(p.print); s != nil {
+	if s := p.ledgers.find(p.hash); s != nil {
 		s.rest.Remove(r, r.Amount)
 		s.until = s.rest.Until()
 	}
 	p.mu.Unlock()
 }
 
-func (p Place) isMarked() bool { return p.marked && p.marks.find(p.print) != nil }
+func (p Place) isMarked() bool { return p.marked && p.marks.find(p.hash) != nil }
 
 func (p Place) tryLedger(l *Label, now algo.Micros, n, id int64) (st Standing, done bool) {
-	s := p.ledgers.find(p.print)
+	s := p.ledgers.find(p.hash)
 	if s == nil && p.roomy() {
-		s = claim(p.Shard, &p.ledgers, p.print, l)
+		s = claim(p.Shard, &p.ledgers, p.hash, l)
 	}
 	if s == nil || !s.tag.is(l) {
 		return st, false
@@ -69,9 +69,9 @@ func (p Place) try(l *Label, now algo.Micros, n int64, was *undo) (st Standing, 
 	}
 	switch l.Limit.Kind {
 	case algo.TokenBucket:
-		s := p.buckets.find(p.print)
+		s := p.buckets.find(p.hash)
 		if s == nil && p.roomy() {
-			s = claim(p.Shard, &p.buckets, p.print, l)
+			s = claim(p.Shard, &p.buckets, p.hash, l)
 		}
 		if s == nil || !s.tag.is(l) {
 			return st, false
@@ -85,9 +85,9 @@ func (p Place) try(l *Label, now algo.Micros, n int64, was *undo) (st Standing, 
 		}
 		st.Rest = b.Until - now
 	case algo.FixedWindow, algo.SlidingWindow, algo.Calendar:
-		s := p.windows.find(p.print)
+		s := p.windows.find(p.hash)
 		if s == nil && p.roomy() {
-			s = claim(p.Shard, &p.windows, p.print, l)
+			s = claim(p.Shard, &p.windows, p.hash, l)
 		}
 		if s == nil || !s.tag.is(l) {
 			return st, false
@@ -158,7 +158,7 @@ func TryAll(requests []Request, now algo.Micros) (admitted, done bool) {
 		r := &requests[i]
 		if r.Used = r.Label.Limit.Capacity - r.Remaining; admitted && done {
 			if r.Label.Limit.Kind == algo.TokenBucket {
-				r.Rem = r.Place.buckets.seek(r.Place.print).tag.spare()
+				r.Rem = r.Place.buckets.seek(r.Place.hash).tag.spare()
 			}
 			continue
 		}
@@ -178,16 +178,16 @@ func TryAll(requests []Request, now algo.Micros) (admitted, done bool) {
 func (p Place) use(l *Label, now algo.Micros) (used int64, rest algo.Micros) {
 	switch l.Limit.Kind.Shape() {
 	case algo.BucketShape:
-		if s := p.buckets.find(p.print); s != nil {
+		if s := p.buckets.find(p.hash); s != nil {
 			return algo.Bucket{Until: s.until, Rem: s.tag.spare()}.Used(&l.Limit, now), max(s.until-now, 0)
 		}
 	case algo.WindowShape:
-		if s := p.windows.find(p.print); s != nil {
+		if s := p.windows.find(p.hash); s != nil {
 			w := algo.Window{Until: s.until, Tally: s.rest}
 			return w.Used(&l.Limit, now), max(w.Rest(&l.Limit)-now, 0)
 		}
 	case algo.LedgerShape:
-		if s := p.ledgers.find(p.print); s != nil {
+		if s := p.ledgers.find(p.hash); s != nil {
 			return s.rest.Used(), s.until - now
 		}
 	}
@@ -197,10 +197,10 @@ func (p Place) use(l *Label, now algo.Micros) (used int64, rest algo.Micros) {
 // restore undoes a try. If its slot has been swept since, the try charged nothing.
 func (p Place) restore(l *Label, was *undo) {
 	if l.Limit.Kind == algo.TokenBucket {
-		if s := p.buckets.find(p.print); s != nil {
+		if s := p.buckets.find(p.hash); s != nil {
 			s.until, s.tag = was.until, was.tag
 		}
-	} else if s := p.windows.find(p.print); s != nil {
+	} else if s := p.windows.find(p.hash); s != nil {
 		*s = *was
 	}
 }

@@ -89,15 +89,15 @@ func (c *Cell) Load(p Place, l *Label) {
 	found := false
 	switch l.Limit.Kind.Shape() {
 	case algo.BucketShape:
-		if s := p.buckets.find(p.print); s != nil {
+		if s := p.buckets.find(p.hash); s != nil {
 			found, tag, c.Bucket = true, s.tag, algo.Bucket{Until: s.until, Rem: s.tag.spare()}
 		}
 	case algo.WindowShape:
-		if s := p.windows.find(p.print); s != nil {
+		if s := p.windows.find(p.hash); s != nil {
 			found, tag, c.Window = true, s.tag, algo.Window{Until: s.until, Tally: s.rest}
 		}
 	case algo.LedgerShape:
-		if s := p.ledgers.find(p.print); s != nil {
+		if s := p.ledgers.find(p.hash); s != nil {
 			found, tag, c.Ledger = true, s.tag, s.rest
 		}
 	}
@@ -108,7 +108,7 @@ func (c *Cell) Load(p Place, l *Label) {
 		c.Under = &c.was.Limit
 		c.storedUntil = c.Until()
 	}
-	if s := p.marks.find(p.print); s != nil && s.until > p.now {
+	if s := p.marks.find(p.hash); s != nil && s.until > p.now {
 		c.Marks, c.storedMarks, c.marksUntil = s.rest, s.rest, s.until
 	}
 }
@@ -148,13 +148,13 @@ func (c *Cell) Save() {
 	}
 	switch l.Limit.Kind.Shape() {
 	case algo.BucketShape:
-		s := claim(c.Shard, &c.buckets, c.print, l)
+		s := claim(c.Shard, &c.buckets, c.hash, l)
 		s.until, s.tag = c.Bucket.Until, newTag(l, c.Bucket.Rem)
 	case algo.WindowShape:
-		s := claim(c.Shard, &c.windows, c.print, l)
+		s := claim(c.Shard, &c.windows, c.hash, l)
 		s.until, s.rest, s.tag = c.Window.Until, c.Window.Tally, l.tag
 	case algo.LedgerShape:
-		s := claim(c.Shard, &c.ledgers, c.print, l)
+		s := claim(c.Shard, &c.ledgers, c.hash, l)
 		s.rest = c.Ledger
 		c.restate(s, l)
 	}
@@ -182,15 +182,15 @@ func (c *Cell) SaveMarks() bool {
 	if c.marksUntil == 0 && !c.room(c.label.rule, c.marks.cost()) {
 		return false
 	}
-	s := claim(c.Shard, &c.marks, c.print, c.label)
+	s := claim(c.Shard, &c.marks, c.hash, c.label)
 	s.until, s.rest, c.marked = until, c.Marks, true
 	return true
 }
 
 // Reset expires the key's states of every shape, lifts any pause, and voids its receipts.
 func (c *Cell) Reset() {
-	c.storedUntil = max(expire(&c.buckets, c.print), expire(&c.windows, c.print), expire(&c.ledgers, c.print))
-	if s := c.ledgers.find(c.print); s != nil {
+	c.storedUntil = max(expire(&c.buckets, c.hash), expire(&c.windows, c.hash), expire(&c.ledgers, c.hash))
+	if s := c.ledgers.find(c.hash); s != nil {
 		s.rest = algo.Ledger{}
 		c.restate(s, c.table.labelOf(s.tag))
 	}
@@ -198,16 +198,16 @@ func (c *Cell) Reset() {
 	c.SaveMarks()
 }
 
-func expire[Rest any](t *slots[Rest], print uint64) (was algo.Micros) {
-	if s := t.find(print); s != nil {
+func expire[Rest any](t *slots[Rest], hash uint64) (was algo.Micros) {
+	if s := t.find(hash); s != nil {
 		was, s.until = s.until, 0
 	}
 	return was
 }
 
 // claim returns the key's slot, adding it if there is none. That may move other slots.
-func claim[Rest any](s *Shard, t *slots[Rest], print uint64, l *Label) *slot[Rest] {
-	if slot := t.find(print); slot != nil {
+func claim[Rest any](s *Shard, t *slots[Rest], hash uint64, l *Label) *slot[Rest] {
+	if slot := t.find(hash); slot != nil {
 		return slot
 	}
 	if t.full() {
@@ -220,8 +220,8 @@ func claim[Rest any](s *Shard, t *slots[Rest], print uint64, l *Label) *slot[Res
 			}
 		}
 	}
-	slot := t.seek(print)
-	slot.print, slot.tag = print, l.tag
+	slot := t.seek(hash)
+	slot.hash, slot.tag = hash, l.tag
 	t.used++
 	s.reckon(l.rule, t.cost())
 	return slot

@@ -9,7 +9,7 @@ import (
 // A slot is one key's state of one shape. A bucket needs no rest, so it takes 24 bytes.
 type slot[Rest any] struct {
 	rest  Rest   // first, because an empty last field would be padded
-	print uint64 // the key's fingerprint; 0 in a free slot
+	hash  uint64 // the key's fingerprint; 0 in a free slot
 	until algo.Micros
 	tag   tag
 }
@@ -41,22 +41,22 @@ func (t *slots[Rest]) allocated() int64 {
 func (t *slots[Rest]) full() bool { return (t.used+1)*20 > len(t.all)*17 }
 
 // seek returns the key's slot or else the free one where it belongs. t must have slots.
-func (t *slots[Rest]) seek(print uint64) *slot[Rest] {
+func (t *slots[Rest]) seek(hash uint64) *slot[Rest] {
 	all := t.all
-	for i := int(uint64(uint32(print)) * uint64(len(all)) >> 32); ; i++ {
+	for i := int(uint64(uint32(hash)) * uint64(len(all)) >> 32); ; i++ {
 		if i == len(all) {
 			i = 0
 		}
-		if s := &all[i]; s.print == print || s.print == 0 {
+		if s := &all[i]; s.hash == hash || s.hash == 0 {
 			return s
 		}
 	}
 }
 
 // find returns the key's slot, or nil.
-func (t *slots[Rest]) find(print uint64) *slot[Rest] {
+func (t *slots[Rest]) find(hash uint64) *slot[Rest] {
 	if t.used > 0 {
-		if s := t.seek(print); s.print != 0 {
+		if s := t.seek(hash); s.hash != 0 {
 			return s
 		}
 	}
@@ -69,7 +69,7 @@ func (t *slots[Rest]) drop(gone func(*slot[Rest]) bool) {
 		return
 	}
 	i := 0
-	for t.all[i].print != 0 {
+	for t.all[i].hash != 0 {
 		i++
 	}
 	gap := false // whether the present run of used slots has one
@@ -78,13 +78,13 @@ func (t *slots[Rest]) drop(gone func(*slot[Rest]) bool) {
 			i = 0
 		}
 		switch s := &t.all[i]; {
-		case s.print == 0:
+		case s.hash == 0:
 			gap = false
 		case gone(s):
 			*s, gap = slot[Rest]{}, true
 			t.used--
 		case gap:
-			if earlier := t.seek(s.print); earlier != s {
+			if earlier := t.seek(s.hash); earlier != s {
 				*earlier, *s = *s, slot[Rest]{}
 			}
 		}
@@ -103,8 +103,8 @@ func (t *slots[Rest]) fit(more int) {
 	old := t.all
 	t.all = make([]slot[Rest], size)
 	for i := range old {
-		if old[i].print != 0 {
-			*t.seek(old[i].print) = old[i]
+		if old[i].hash != 0 {
+			*t.seek(old[i].hash) = old[i]
 		}
 	}
 }

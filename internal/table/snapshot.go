@@ -48,26 +48,26 @@ func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Lab
 			b = binary.AppendUvarint(b, uint64(n))
 		}
 	}
-	begin := func(kind byte, tag tag, print uint64, until algo.Micros, always bool) bool {
+	begin := func(kind byte, tag tag, hash uint64, until algo.Micros, always bool) bool {
 		if until <= now || !always && !keep(t.labelOf(tag)) {
 			return false
 		}
 		b = binary.AppendUvarint(append(b, kind), uint64(tag>>spareBits))
-		b = binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, print), uint64(until))
+		b = binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, hash), uint64(until))
 		return true
 	}
 	for slot := range s.buckets.scattered {
-		if begin(bucketRecord, slot.tag, slot.print, slot.until, false) {
+		if begin(bucketRecord, slot.tag, slot.hash, slot.until, false) {
 			numbers(slot.tag.spare())
 		}
 	}
 	for slot := range s.windows.scattered {
-		if begin(windowRecord, slot.tag, slot.print, slot.until, false) {
+		if begin(windowRecord, slot.tag, slot.hash, slot.until, false) {
 			numbers(int64(slot.rest.Last), slot.rest.Count, slot.rest.Prev)
 		}
 	}
 	for slot := range s.ledgers.scattered {
-		if begin(ledgerRecord, slot.tag, slot.print, slot.until, false) {
+		if begin(ledgerRecord, slot.tag, slot.hash, slot.until, false) {
 			numbers(int64(len(slot.rest.Entries())))
 			for _, e := range slot.rest.Entries() {
 				numbers(int64(e.Expires), e.Amount, e.ID)
@@ -75,7 +75,7 @@ func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Lab
 		}
 	}
 	for slot := range s.marks.scattered {
-		if begin(marksRecord, slot.tag, slot.print, slot.until, slot.rest.Paused > now) {
+		if begin(marksRecord, slot.tag, slot.hash, slot.until, slot.rest.Paused > now) {
 			numbers(int64(slot.rest.Paused), int64(slot.rest.Refunded), slot.rest.Epoch)
 		}
 	}
@@ -94,7 +94,7 @@ func (t *slots[Rest]) scattered(yield func(*slot[Rest]) bool) {
 		stride++
 	}
 	for left, i := n, 0; left > 0; left-- {
-		if s := &t.all[i]; s.print != 0 && !yield(s) {
+		if s := &t.all[i]; s.hash != 0 && !yield(s) {
 			return
 		}
 		if i += stride; i >= n {

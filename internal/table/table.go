@@ -117,7 +117,7 @@ func (t *Table) labelOf(tag tag) *Label { return (*t.labelByID.Load())[tag>>spar
 // A Place is where one key of one rule is kept.
 type Place struct {
 	*Shard
-	print uint64
+	hash uint64
 }
 
 // Place returns the place of key.
@@ -128,14 +128,14 @@ func (l *Label) Place(key string) Place {
 // Overflow returns the place that a rule's keys share when there is no room for them.
 func (l *Label) Overflow() Place { return l.table.place(l.seed) }
 
-func (t *Table) place(print uint64) Place {
-	print = max(print, 1)
-	i := print >> 1 >> (t.shift & 63)
+func (t *Table) place(hash uint64) Place {
+	hash = max(hash, 1)
+	i := hash >> 1 >> (t.shift & 63)
 	s := t.shards[i].Load()
 	if s == nil {
 		s = t.newShard(i)
 	}
-	return Place{s, print}
+	return Place{s, hash}
 }
 
 func (t *Table) newShard(i uint64) *Shard {
