@@ -44,19 +44,43 @@ func (b Bucket) charge(l *Limit, now Micros, n int64) Bucket {
 	return bucketAt(l, now, b.level(l, now).plus(product(n, l.Period)))
 }
 
-// Try is the whole step of a token bucket for a plain request, from one
-// reading of the level. The request fits if wait is 0; if not, next is b.
-func (b Bucket) Try(l *Limit, now Micros, n int64) (next Bucket, remaining int64, wait Micros) {
-	level, full := b.level(l, now), product(l.Capacity, l.Period)
-	charged := level.plus(product(n, l.Period))
-	if excess := charged.minus(full); !excess.isZero() {
-		if n > 1 {
-			remaining, _ = full.minus(level).over(int64(l.Period))
-		}
-		return b, remaining, Micros(excess.overUp(l.Count))
+// A Price is a cost under a token bucket's limit, as the spans that let a step go without a division.
+type Price struct {
+	cost Bucket // the time in which the cost drains
+	room Bucket // that of the most that may be in use beside it
+}
+
+// Price returns the price of n units, which is from 1 to the capacity.
+func (l *Limit) Price(n int64) Price { return Price{l.Refill(n), l.Refill(l.Capacity - n)} }
+
+// Wait returns how long until a plain request fits.
+func (b Bucket) Wait(p *Price, now Micros) Micros {
+	wait := b.Until - now - p.room.Until
+	if p.room.Rem > b.Rem {
+		wait++
 	}
-	remaining, _ = full.minus(charged).over(int64(l.Period))
-	return bucketAt(l, now, charged), remaining, 0
+	return max(wait, 0)
+}
+
+// Pay charges a plain request that fits.
+func (b Bucket) Pay(l *Limit, p *Price, now Micros) Bucket {
+	if b.Until <= now {
+		b = Bucket{Until: now}
+	}
+	b.Until, b.Rem = b.Until+p.cost.Until, b.Rem+p.cost.Rem
+	if b.Rem >= l.Count {
+		b.Until, b.Rem = b.Until-1, b.Rem-l.Count
+	}
+	if b.Until >= Horizon {
+		return Bucket{Until: Horizon}
+	}
+	return b
+}
+
+// Remaining returns the whole units that are free in a bucket that is not at rest.
+func (b Bucket) Remaining(l *Limit, now Micros) int64 {
+	free, _ := product(l.Capacity, l.Period).plus(widen(b.Rem)).minus(product(b.Until-now, l.Count)).over(int64(l.Period))
+	return free
 }
 
 // convert restates the use under another limit, rounding up by less than one part.

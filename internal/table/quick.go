@@ -1,6 +1,10 @@
 package table
 
-import "github.com/weir/weir/internal/algo"
+import (
+	"github.com/zeebo/xxh3"
+
+	"github.com/weir/weir/internal/algo"
+)
 
 // Standing is the answer to a plain request, which was charged if Wait is 0.
 type Standing struct {
@@ -13,7 +17,11 @@ type Standing struct {
 // Try changes nothing and reports that it is not done.
 func (l *Label) Try(key string, now algo.Micros, n int64) (_ Standing, done bool) {
 	l.Tend(now)
-	p := l.Place(key)
+	hash := xxh3.HashStringSeed(key, l.seed)
+	p := l.table.find(hash)
+	if p.Shard == nil {
+		p = l.table.place(hash)
+	}
 	p.mu.Lock()
 	st, done := p.try(l, p.Advance(now), n, nil)
 	p.mu.Unlock()
@@ -79,11 +87,18 @@ func (p Place) try(l *Label, now algo.Micros, n int64, was *undo) (st Standing, 
 		if was != nil {
 			was.until, was.tag = s.until, s.tag
 		}
+		price := &l.one
+		if n != 1 {
+			price = new(l.Limit.Price(n))
+		}
 		b := algo.Bucket{Until: s.until, Rem: s.tag.spare()}
-		if b, st.Remaining, st.Wait = b.Try(&l.Limit, now, n); st.Wait == 0 {
+		if st.Wait = b.Wait(price, now); st.Wait == 0 {
+			b = b.Pay(&l.Limit, price, now)
 			s.until, s.tag = b.Until, newTag(l, b.Rem)
 		}
-		st.Rest = b.Until - now
+		if st.Rest = b.Until - now; st.Wait == 0 || n > 1 {
+			st.Remaining = b.Remaining(&l.Limit, now)
+		}
 	case algo.FixedWindow, algo.SlidingWindow, algo.Calendar:
 		s := p.windows.find(p.hash)
 		if s == nil && p.roomy() {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	shardBytes = 512 << 10 // a shard's part of the cap is between this and half of it
-	maxShards  = 1 << 16
+	shardBytes = 512 << 10         // a shard's part of the cap is between this and half of it
+	maxShards  = 1 << 13           // reached at a cap of 4 GiB; past it shards grow
 	sweepEvery = algo.Micros(50e3) // how often a caller sweeps the next shard
 
 	// MaxLabels is the most pairs of a rule and a limit that one table tells apart.
@@ -58,6 +58,7 @@ type Label struct {
 	table *Table
 	seed  uint64
 	tag   tag
+	one   algo.Price // of one unit, under a token bucket
 	rule  *rule
 }
 
@@ -106,6 +107,9 @@ func (t *Table) Label(name string, limit algo.Limit) *Label {
 		t.ruleCount.Add(1)
 	}
 	l := &Label{Limit: limit, table: t, seed: r.seed, tag: tag(len(byID)) << spareBits, rule: r}
+	if limit.Kind == algo.TokenBucket {
+		l.one = limit.Price(1)
+	}
 	byID = append(byID, l)
 	t.labelByID.Store(&byID)
 	t.labels.Store(key, l)
@@ -129,19 +133,18 @@ func (l *Label) Place(key string) Place {
 func (l *Label) Overflow() Place { return l.table.place(l.seed) }
 
 func (t *Table) place(hash uint64) Place {
-	hash = max(hash, 1)
-	i := hash >> 1 >> (t.shift & 63)
-	s := t.shards[i].Load()
-	if s == nil {
-		s = t.newShard(i)
+	if p := t.find(hash); p.Shard != nil {
+		return p
 	}
-	return Place{s, hash}
+	i := t.shardOf(hash)
+	t.shards[i].CompareAndSwap(nil, &Shard{table: t, rank: t.id*maxShards + i})
+	return t.find(hash)
 }
 
-func (t *Table) newShard(i uint64) *Shard {
-	t.shards[i].CompareAndSwap(nil, &Shard{table: t, rank: t.id*maxShards + i})
-	return t.shards[i].Load()
-}
+// find is place, with no Shard if that has yet to be made.
+func (t *Table) find(hash uint64) Place { return Place{t.shards[t.shardOf(hash)].Load(), max(hash, 1)} }
+
+func (t *Table) shardOf(hash uint64) uint64 { return hash >> 1 >> (t.shift & 63) }
 
 // Tend sweeps the next shard if it is time to. Callers do this in passing, with
 // no shard locked, so that idle keys are dropped without a goroutine.
