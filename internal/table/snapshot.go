@@ -16,11 +16,10 @@ const (
 	marksRecord  = 'M' // the end of a pause, the refunded time, the epoch
 )
 
-// Errors of Restore.
-var (
-	ErrMalformed = errors.New("a record is malformed")
-	ErrNoRoom    = errors.New("its keys do not fit in the memory cap")
-)
+// ErrNoRoom is the error of Restore for records that are sound.
+var ErrNoRoom = errors.New("its keys do not fit in the memory cap")
+
+var errMalformed = errors.New("a record is malformed")
 
 // Seed returns what fingerprints depend on.
 func (t *Table) Seed() uint64 { return t.seed }
@@ -136,7 +135,7 @@ func (t *Table) Restore(records []byte, label func(id int) *Label, now algo.Micr
 		r.rest = r.rest[1:]
 		l := label(int(r.number(MaxLabels)))
 		if len(r.rest) < 8 || l == nil {
-			return ErrMalformed
+			return errMalformed
 		}
 		p := t.place(binary.LittleEndian.Uint64(r.rest))
 		r.rest = r.rest[8:]
@@ -166,7 +165,7 @@ func (p Place) restoreRecord(kind byte, l *Label, r *recordReader) error {
 		for range r.number(int64(len(r.rest))) {
 			e := algo.Entry{Expires: r.time(), Amount: r.number(algo.MaxUse), ID: r.number(1 << 52)}
 			if r.bad || e.Expires < c.Ledger.Until() {
-				return ErrMalformed
+				return errMalformed
 			}
 			c.Ledger.Add(e)
 		}
@@ -175,7 +174,7 @@ func (p Place) restoreRecord(kind byte, l *Label, r *recordReader) error {
 	}
 	switch {
 	case r.bad:
-		return ErrMalformed
+		return errMalformed
 	case until <= p.now:
 	case kind == marksRecord:
 		c.SaveMarks()
