@@ -8,8 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
+	"github.com/weir/weir/internal/proctest"
 	"github.com/weir/weir/internal/redistest"
 )
 
@@ -46,32 +46,9 @@ func Start(tb redistest.TB, config string) string {
 	if err != nil {
 		program = "/usr/sbin/nginx" // Debian's, which is not on a user's PATH
 	}
-	cmd := exec.Command(program, "-p", dir, "-c", file, "-e", "error.log")
-	if err := cmd.Start(); err != nil {
-		tb.Fatalf("%v; install nginx 1.20 or later (apt-get install nginx)", err)
-	}
-	exited := make(chan struct{})
-	go func() {
-		_ = cmd.Wait()
-		close(exited)
-	}()
-	stop := func() {
-		_ = cmd.Process.Kill()
-		<-exited
-	}
-	tb.Cleanup(stop)
-
-	defer time.AfterFunc(30*time.Second, stop).Stop()
-	for {
-		if conn, err := net.Dial("tcp", addr); err == nil {
-			conn.Close()
-			return "http://" + addr
-		}
-		select {
-		case <-exited:
-			log, _ := os.ReadFile(filepath.Join(dir, "error.log"))
-			tb.Fatalf("nginx never listened on %s\n%s", addr, log)
-		case <-time.After(5 * time.Millisecond):
-		}
-	}
+	proctest.Start(tb, exec.Command(program, "-p", dir, "-c", file, "-e", "stderr")).Await("to listen on "+addr, func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
+	return "http://" + addr
 }

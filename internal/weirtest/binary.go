@@ -16,11 +16,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
-)
 
-// patience bounds every wait for the binary. It only matters when a test fails.
-const patience = 30 * time.Second
+	"github.com/weir/weir/internal/proctest"
+)
 
 var buildDir string
 
@@ -110,7 +108,7 @@ func Run(t testing.TB, args ...string) Result {
 func (env Env) Run(t testing.TB, args ...string) Result {
 	t.Helper()
 	Binary(t)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), proctest.Patience)
 	defer cancel()
 	cmd := env.command(ctx, t, args)
 	var stdout, stderr bytes.Buffer

@@ -41,7 +41,7 @@ func TestConfigMapLoadsOnceAndReloads(t *testing.T) {
 	must(t, os.RemoveAll(dir+"/..1"))
 	in.awaitLimit(5)
 	in.awaitStat("config_load_success: 2\n")
-	must(t, in.cmd.Process.Signal(syscall.SIGHUP))
+	in.Signal(syscall.SIGHUP)
 	in.awaitStat("config_load_success: 3\n")
 	in.awaitStat("config_load_error: 0\n")
 }
@@ -53,7 +53,7 @@ func TestOneBadFileKeepsTheOldSet(t *testing.T) {
 	in := start(t, root)
 	write(t, dir+"/typo.yaml", "domian: other\n")
 	write(t, dir+"/shop.yaml", shop(5))
-	in.awaitLog("typo.yaml")
+	in.AwaitLog("typo.yaml")
 	want(t, "admitted", in.passes("a", 5), 2)
 	in.awaitStat("config_load_error: 1\n")
 	launch(t, root).wantFailedStart("typo.yaml")

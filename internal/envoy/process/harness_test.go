@@ -2,7 +2,6 @@ package process
 
 import (
 	"crypto/tls"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -34,12 +33,10 @@ var loopback = []string{
 
 // An instance is the real binary, run under the name ratelimit.
 type instance struct {
-	t       *testing.T
-	cmd     *exec.Cmd
-	logFile string
-	exited  chan struct{}
-	urls    map[string]string // by listener
-	conn    *grpc.ClientConn
+	*weirtest.Server
+	t    *testing.T
+	urls map[string]string // by listener
+	conn *grpc.ClientConn
 }
 
 // launch starts a process with only these variables, and does not wait for it.
@@ -49,25 +46,10 @@ func launch(t *testing.T, variables ...string) *instance {
 		t.Fatalf("the process would use %s, which is not this test's", defaultSocket)
 	}
 	dir := t.TempDir()
-	in := &instance{t: t, logFile: filepath.Join(dir, "log"), exited: make(chan struct{}), urls: map[string]string{}}
 	must(t, os.Symlink(weirtest.Binary(t), filepath.Join(dir, "ratelimit")))
-	log, err := os.Create(in.logFile)
-	must(t, err)
-	defer log.Close()
-	in.cmd = exec.CommandContext(t.Context(), filepath.Join(dir, "ratelimit"))
-	in.cmd.Env, in.cmd.Stderr = slices.Concat(loopback, []string{"RUNTIME_ROOT=" + dir}, variables), log
-	must(t, in.cmd.Start())
-	go func() {
-		_ = in.cmd.Wait()
-		close(in.exited)
-	}()
-	t.Cleanup(func() {
-		<-in.exited
-		if log := in.log(); t.Failed() || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") {
-			t.Errorf("the log:\n%s", log)
-		}
-	})
-	return in
+	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "ratelimit"))
+	cmd.Env = slices.Concat(loopback, []string{"RUNTIME_ROOT=" + dir}, variables)
+	return &instance{Server: weirtest.Launch(t, cmd), t: t}
 }
 
 // start is launch, and waits until the process serves.
@@ -78,13 +60,7 @@ func start(t *testing.T, variables ...string) *instance {
 
 func (in *instance) ready() *instance {
 	in.t.Helper()
-	in.awaitLog(`"msg":"ready"`)
-	for line := range strings.Lines(in.log()) {
-		var entry struct{ Msg, Listener, URL string }
-		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == "listening" {
-			in.urls[entry.Listener] = entry.URL
-		}
-	}
+	in.urls = in.AwaitListeners()
 	return in.connect(nil)
 }
 
@@ -101,40 +77,10 @@ func (in *instance) connect(config *tls.Config) *instance {
 	return in
 }
 
-func (in *instance) log() string {
-	data, _ := os.ReadFile(in.logFile)
-	return string(data)
-}
-
-func (in *instance) awaitLog(text string) {
-	in.t.Helper()
-	eventually(in.t, "the log to have "+text, func() bool {
-		select {
-		case <-in.exited:
-			wantText(in.t, in.log(), text)
-			if in.t.Failed() {
-				in.t.FailNow()
-			}
-		default:
-		}
-		return strings.Contains(in.log(), text)
-	})
-}
-
-func (in *instance) exitCode() int {
-	in.t.Helper()
-	select {
-	case <-in.exited:
-	case <-time.After(20 * time.Second):
-		in.t.Fatal("the process did not exit")
-	}
-	return in.cmd.ProcessState.ExitCode()
-}
-
 func (in *instance) wantFailedStart(texts ...string) {
 	in.t.Helper()
-	want(in.t, "exit code", in.exitCode(), 1)
-	wantText(in.t, in.log(), texts...)
+	want(in.t, "exit code", in.Wait(), 1)
+	wantText(in.t, in.Log(), texts...)
 }
 
 // call asks about one descriptor of the domain shop, given as keys and values.

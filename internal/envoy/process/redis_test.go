@@ -40,7 +40,7 @@ func TestRedisCredentials(t *testing.T) {
 	wantShared(t, "REDIS_URL=redis://:open-sesame@"+redis.Addr+"/2")
 	in := launch(t, configured(t, shop(3)), "REDIS_SOCKET_TYPE=tcp", url, "REDIS_AUTH=mistyped")
 	in.wantFailedStart("WRONGPASS")
-	want(t, "the password is logged", strings.Contains(in.log(), "mistyped"), false)
+	want(t, "the password is logged", strings.Contains(in.Log(), "mistyped"), false)
 }
 
 func TestRedisOverMutualTLS(t *testing.T) {

@@ -65,5 +65,5 @@ func TestSettingsReachDecisions(t *testing.T) {
 	response, err := in.call("user", "a")
 	must(t, err)
 	wantText(t, response.String(), "OVER_LIMIT", "X-Cap", "RateLimit-Reset", "dynamic_metadata")
-	wantText(t, in.log(), "TRACING_ENABLED is ignored")
+	wantText(t, in.Log(), "TRACING_ENABLED is ignored")
 }

@@ -87,8 +87,8 @@ func TestStatsdGetsEachHitOnce(t *testing.T) {
 	in.passes("a", 3)
 	eventually(t, "a flush", func() bool { return receive(time.Second) && hits == 3 })
 	in.passes("a", 2)
-	must(t, in.cmd.Process.Signal(syscall.SIGTERM))
-	want(t, "exit code", in.exitCode(), 0)
+	in.Signal(syscall.SIGTERM)
+	want(t, "exit code", in.Wait(), 0)
 	for receive(100 * time.Millisecond) {
 		t.Log("hits so far:", hits)
 	}

@@ -121,7 +121,7 @@ func TestXDSAcksNacksAndReconnects(t *testing.T) {
 	in.awaitStat("config_load_error: 1\n")
 
 	plane.server.Stop()
-	in.awaitLog("no connection to the xDS server")
+	in.AwaitLog("no connection to the xDS server")
 	wantText(t, in.get("debug", "/rlconfig"), "other.user")
 	plane.start()
 	plane.publish("3", "shop", "user", 7) // a restarted server may reuse a version
@@ -133,7 +133,7 @@ func TestXDSStartWaitsForAGoodConfiguration(t *testing.T) {
 	plane := startControlPlane(t)
 	in := launch(t, plane.variables()...)
 	plane.await(`map[] has "", error false`)
-	want(t, "the log so far has a listener", strings.Contains(in.log(), "listening"), false)
+	want(t, "the log so far has a listener", strings.Contains(in.Log(), "listening"), false)
 	plane.publish("1", "shop", "user", 2)
 	want(t, "admitted", in.ready().passes("a", 1), 1)
 
@@ -147,7 +147,7 @@ func TestXDSServerIsVerified(t *testing.T) {
 	plane.publish("1", "shop", "user", 2)
 	for _, variable := range []string{"CONFIG_GRPC_XDS_SERVER_TLS_CACERT=" + plane.client.CertFile, "CONFIG_GRPC_XDS_SERVER_TLS_SAN=gateway.example"} {
 		in := start(t, plane.variables(variable, "FORCE_START_WITHOUT_INITIAL_CONFIG=true")...)
-		in.awaitLog("x509")
+		in.AwaitLog("x509")
 		in.awaitStat("config_load_success: 0\n")
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/nginxtest"
+	"github.com/weir/weir/internal/proctest"
 	"github.com/weir/weir/internal/redistest"
 )
 
@@ -81,41 +82,23 @@ func run(t *testing.T, addr string, files map[string]string, program string, arg
 			t.Fatal(err)
 		}
 	}
-	var output bytes.Buffer
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &output, &output
-	cmd.Env = []string{"HOME=" + dir, "WEIR_API_TOKEN=" + token}
-	if err := cmd.Start(); err != nil {
-		t.Fatalf("%v; scripts/test installs what the tests need", err)
-	}
-	exited := make(chan struct{})
-	go func() {
-		_ = cmd.Wait()
-		close(exited)
-	}()
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "WEIR_API_TOKEN=" + token}
+	gateway, url := proctest.Start(t, cmd), "http://"+addr
+	gateway.Await("to answer", func() bool {
+		resp, err := clientAt("127.0.0.1").Get(url)
+		if err != nil {
+			return false
+		}
+		resp.Body.Close()
+		return resp.StatusCode != http.StatusNotFound
+	})
 	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		<-exited
 		if t.Failed() {
-			t.Logf("%s said:\n%s", program, &output)
+			t.Logf("%s said:\n%s%s", program, gateway.Stdout(), gateway.Log())
 		}
 	})
-	url, deadline := "http://"+addr, time.After(30*time.Second)
-	for {
-		if resp, err := clientAt("127.0.0.1").Get(url); err == nil {
-			resp.Body.Close()
-			if resp.StatusCode != http.StatusNotFound {
-				return url
-			}
-		}
-		select {
-		case <-exited:
-			t.Fatalf("%s ended", program)
-		case <-deadline:
-			t.Fatalf("%s never answered", program)
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
+	return url
 }
 
 // clientAt returns a client whose connections come from a loopback address.
