@@ -28,5 +28,7 @@ func (c *serveCommand) listenGRPC(ctx context.Context, policies policy.Provider,
 	}
 	service := rls.RequireToken(strings.TrimSpace(c.APIToken), log, rls.NewService(policies, log))
 	log.Info("listening", "listener", "grpc", "url", scheme+socket.Addr().String())
-	return func() error { return rls.Serve(ctx, rls.NewServer(service, options...), socket, c.DrainTimeout) }, nil
+	return func() error {
+		return rls.Serve(ctx, rls.NewServer(service, options...), rls.Healthy(), socket, c.DrainTimeout)
+	}, nil
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/envoy"
@@ -79,18 +78,20 @@ func Run(ctx context.Context, settings *Settings, options Options) error {
 	if p.Stats.Statsd && !p.Stats.Disabled {
 		defer startStatsd(p.Stats, p.stats, p.log)()
 	}
-	rpc := rls.NewServer(p.stats, grpcOptions...)
-	grpc_health_v1.RegisterHealthServer(rpc, p.health)
-	return p.serve(ctx, rpc, socket, web)
+	return p.serve(ctx, rls.NewServer(p.stats, grpcOptions...), socket, web)
 }
 
 // serve stops HTTP last, so that /healthcheck reports the drain.
 func (p *process) serve(ctx context.Context, rpc *grpc.Server, socket net.Listener, web *server.Server) error {
 	group, running := errgroup.WithContext(ctx)
+	rpcRunning, stopRPC := context.WithCancel(context.WithoutCancel(ctx))
 	webRunning, stopWeb := context.WithCancel(context.WithoutCancel(ctx))
 	p.publishHealth()
 	p.log.Info("listening", "listener", "grpc", "url", socket.Addr().Network()+"://"+socket.Addr().String())
-	group.Go(func() error { return rpc.Serve(socket) })
+	group.Go(func() error {
+		defer stopWeb()
+		return rls.Serve(rpcRunning, rpc, p.health, socket, p.options.DrainTimeout)
+	})
 	group.Go(func() error { return web.Serve(webRunning, p.options.DrainTimeout) })
 	for sleep(running, healthEvery) {
 		p.publishHealth()
@@ -100,10 +101,7 @@ func (p *process) serve(ctx context.Context, rpc *grpc.Server, socket net.Listen
 	p.health.Shutdown()
 	p.log.Info("health checks now fail", "delay", p.options.DrainDelay.String())
 	time.Sleep(p.options.DrainDelay)
-	cutOff := time.AfterFunc(p.options.DrainTimeout, rpc.Stop)
-	rpc.GracefulStop()
-	cutOff.Stop()
-	stopWeb()
+	stopRPC()
 	return group.Wait()
 }
 

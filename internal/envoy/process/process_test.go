@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"google.golang.org/grpc/health/grpc_health_v1"
+
 	"github.com/weir/weir/internal/redistest"
 	"github.com/weir/weir/internal/weirtest"
 )
@@ -35,8 +37,7 @@ func TestSocketIsTakenOverOnlyFromADeadProcess(t *testing.T) {
 	first := start(t, variables...)
 	launch(t, variables...).wantFailedStart("in use")
 	want(t, "admitted", first.passes("a", 3), 2)
-	must(t, first.cmd.Process.Kill())
-	first.exitCode()
+	first.Kill()
 	want(t, "admitted", start(t, variables...).passes("a", 3), 2)
 }
 
@@ -77,19 +78,30 @@ func TestShutdownFailsHealthAndFinishesOpenCalls(t *testing.T) {
 		answered <- err
 	}()
 	in.awaitStat(callsStat + ": 2\n")
-	must(t, in.cmd.Process.Signal(syscall.SIGTERM))
-	in.awaitLog("health checks now fail")
+	in.Signal(syscall.SIGTERM)
+	in.AwaitLog("health checks now fail")
 	code, _ := in.send("http", "/healthcheck", "")
 	want(t, "/healthcheck", code, http.StatusInternalServerError)
 	redis.Thaw()
 	must(t, <-answered)
-	want(t, "exit code", in.exitCode(), 0)
+	want(t, "exit code", in.Wait(), 0)
+}
+
+func TestAHealthWatchDoesNotHoldUpTheDrain(t *testing.T) {
+	t.Parallel()
+	in := start(t, configured(t, shop(2)), "WEIR_DRAIN_TIMEOUT=1h")
+	watch, err := grpc_health_v1.NewHealthClient(in.conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "ratelimit"})
+	must(t, err)
+	_, err = watch.Recv()
+	must(t, err)
+	in.Signal(syscall.SIGTERM)
+	want(t, "exit code", in.Wait(), 0)
 }
 
 func TestCallsAreTakenDuringTheDrainDelay(t *testing.T) {
 	t.Parallel()
 	in := start(t, configured(t, shop(2)), "WEIR_DRAIN_DELAY=1m")
-	must(t, in.cmd.Process.Signal(syscall.SIGTERM))
+	in.Signal(syscall.SIGTERM)
 	in.awaitHealth(false)
 	want(t, "admitted", in.passes("a", 3), 2)
 }
@@ -100,8 +112,8 @@ func TestCountsAreSavedOnlyWithState(t *testing.T) {
 		variables := []string{configured(t, shop(2)), "WEIR_STATE=" + state, "XDG_STATE_HOME=" + t.TempDir()}
 		in := start(t, variables...)
 		want(t, "admitted", in.passes("a", 3), 2)
-		must(t, in.cmd.Process.Signal(syscall.SIGTERM))
-		want(t, "exit code", in.exitCode(), 0)
+		in.Signal(syscall.SIGTERM)
+		want(t, "exit code", in.Wait(), 0)
 		want(t, "admitted after a restart", start(t, variables...).passes("a", 3), afterRestart)
 	}
 }

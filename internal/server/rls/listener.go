@@ -4,29 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"time"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
-
-	"github.com/weir/weir/internal/header"
-	"github.com/weir/weir/internal/server"
 )
 
-// Serve answers calls and health checks on socket until ctx ends. It then reports itself
-// as not serving, gives open calls drainTimeout to finish, and cuts off the rest.
-func Serve(ctx context.Context, srv *grpc.Server, socket net.Listener, drainTimeout time.Duration) error {
+// Healthy returns health checks that pass under every name that a gateway may ask for.
+func Healthy() *health.Server {
 	checks := health.NewServer()
 	for _, name := range []string{"ratelimit", rlsv3.RateLimitService_ServiceDesc.ServiceName} {
 		checks.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
+	return checks
+}
+
+// Serve answers calls and health checks on socket until ctx ends. It then reports itself
+// as not serving, gives open calls drainTimeout to finish, and cuts off the rest.
+func Serve(ctx context.Context, srv *grpc.Server, checks *health.Server, socket net.Listener, drainTimeout time.Duration) error {
 	grpc_health_v1.RegisterHealthServer(srv, watchUntil{checks, ctx})
 	defer srv.Stop()
 	defer context.AfterFunc(ctx, func() {
@@ -59,27 +57,3 @@ type watch struct {
 }
 
 func (w watch) Context() context.Context { return w.ctx }
-
-// RequireToken lets through only calls with the metadata "authorization: Bearer token".
-// An empty token lets everything through. It logs the others, since Envoy admits their
-// requests by default and nobody would notice.
-func RequireToken(token string, log *slog.Logger, next rlsv3.RateLimitServiceServer) rlsv3.RateLimitServiceServer {
-	if token == "" {
-		return next
-	}
-	return guarded{next, server.Throttled(log), header.NewToken(token)}
-}
-
-type guarded struct {
-	next rlsv3.RateLimitServiceServer
-	log  *slog.Logger
-	want header.Token
-}
-
-func (g guarded) ShouldRateLimit(ctx context.Context, call *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
-	if g.want.Authorizes(metadata.ValueFromIncomingContext(ctx, "authorization")) {
-		return g.next.ShouldRateLimit(ctx, call)
-	}
-	g.log.Warn("a gRPC call has a missing or wrong token, and was not judged")
-	return nil, status.Error(codes.Unauthenticated, `the token is missing or wrong; send "authorization: Bearer <token>"`)
-}
