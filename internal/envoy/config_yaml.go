@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/yamlnode"
 )
 
 // MaxFileSize is the most bytes in one configuration file.
@@ -47,6 +46,7 @@ func (c *Config) addFile(data []byte, merge bool) error {
 		return fmt.Errorf("the file is over %d MiB", MaxFileSize>>20)
 	}
 	var r reader
+	budget := yamlnode.Budget{Subject: "the file", MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText}
 	for dec, empty := yaml.NewDecoder(bytes.NewReader(data)), true; ; {
 		var n yaml.Node
 		switch err := dec.Decode(&n); {
@@ -56,11 +56,11 @@ func (c *Config) addFile(data []byte, merge bool) error {
 			return nil
 		case err != nil:
 			return fmt.Errorf("not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
-		case len(n.Content) == 0 || isNull(n.Content[0]):
+		case len(n.Content) == 0 || yamlnode.IsNull(n.Content[0]):
 			continue
 		}
-		if r.measure(&n, 0); r.err != nil {
-			return r.err
+		if at, err := budget.Check(&n); err != nil {
+			return atLine(at.Line, "%w", err)
 		}
 		doc := r.document(n.Content[0])
 		if r.err != nil {
@@ -85,37 +85,6 @@ func likelyCause(data []byte) string {
 		}
 	}
 	return ""
-}
-
-// A reader walks YAML nodes and keeps the first error. The library's own decoding
-// would refuse what deployed files have: repeated fields, and fields at the wrong level.
-type reader struct {
-	err          error
-	values, text int
-}
-
-func (r *reader) fail(n *yaml.Node, format string, args ...any) {
-	if r.err == nil {
-		r.err = atLine(n.Line, format, args...)
-	}
-}
-
-// measure fails unless n is safe to walk through its aliases.
-func (r *reader) measure(n *yaml.Node, depth int) {
-	r.values, r.text = r.values+1, r.text+len(n.Value)
-	switch {
-	case r.err != nil:
-	case depth > maxDepth:
-		r.fail(n, "values are nested more than %d deep, or an alias contains itself", maxDepth)
-	case r.values > maxValues || r.text > maxText:
-		r.fail(n, "with its aliases written out, the file is over %d values or %d MiB", maxValues, maxText>>20)
-	case n.Alias != nil:
-		r.measure(n.Alias, depth+1)
-	default:
-		for _, child := range n.Content {
-			r.measure(child, depth+1)
-		}
-	}
 }
 
 func (r *reader) document(n *yaml.Node) (doc document) {
@@ -162,7 +131,7 @@ func (r *reader) descriptorField(d *descriptor, name string, v *yaml.Node) {
 	case "share_threshold":
 		d.shareThreshold = r.bool(name, v)
 	case "metadata":
-		if d.metadata = nil; !isNull(v) {
+		if d.metadata = nil; !yamlnode.IsNull(v) {
 			d.metadata = r.object(v)
 		}
 	case "limit":
@@ -180,7 +149,7 @@ func (r *reader) descriptorField(d *descriptor, name string, v *yaml.Node) {
 
 // rateLimit lays n's fields over those of an earlier rate_limit of the descriptor, if it has one.
 func (r *reader) rateLimit(l *rateLimit, n *yaml.Node) *rateLimit {
-	if isNull(n) {
+	if yamlnode.IsNull(n) {
 		return nil
 	}
 	if l == nil {
@@ -193,7 +162,7 @@ func (r *reader) rateLimit(l *rateLimit, n *yaml.Node) *rateLimit {
 		case "unlimited":
 			l.unlimited = r.bool(name, v)
 		case "requests_per_unit":
-			if l.count = 0; !isNull(v) && (v.ShortTag() != "!!int" || v.Decode(&l.count) != nil) {
+			if l.count = 0; !yamlnode.IsNull(v) && (v.ShortTag() != "!!int" || v.Decode(&l.count) != nil) {
 				r.fail(v, "requests_per_unit is %.40q, and must be a whole number from 0 to %d, without quotes", v.Value, uint32(math.MaxUint32))
 			}
 		default:
@@ -227,7 +196,7 @@ func (r *reader) limits(n *yaml.Node) []weir.Limit {
 	limits := make([]weir.Limit, len(items))
 	for i, item := range items {
 		var err error
-		if item = resolve(item); item.Kind != yaml.ScalarNode || isNull(item) {
+		if item = yamlnode.Resolve(item); item.Kind != yaml.ScalarNode || yamlnode.IsNull(item) {
 			r.fail(item, "limit must be text such as 100/min, or a list of such")
 		} else if limits[i], err = weir.ParseLimit(item.Value); err != nil {
 			r.fail(item, "%w", err)
@@ -256,97 +225,3 @@ func (r *reader) ignore(name string, v *yaml.Node) {
 		r.fail(v, "%.80q is not a field", name)
 	}
 }
-
-// fields calls each for the fields of a map in order, with those that << merges in.
-func (r *reader) fields(n *yaml.Node, what string, each func(name string, v *yaml.Node)) {
-	if n.Kind != yaml.MappingNode {
-		r.fail(n, "%s must be a map of fields", what)
-		return
-	}
-	for pair := range slices.Chunk(n.Content, 2) {
-		switch k, v := resolve(pair[0]), resolve(pair[1]); {
-		case k.ShortTag() == "!!merge" && v.Kind == yaml.SequenceNode:
-			for _, merged := range slices.Backward(v.Content) {
-				r.fields(resolve(merged), "what << merges", each)
-			}
-		case k.ShortTag() == "!!merge":
-			r.fields(v, "what << merges", each)
-		case k.ShortTag() != "!!str":
-			r.fail(k, "the field name %.40q is not text", k.Value)
-		default:
-			each(k.Value, v)
-		}
-	}
-}
-
-func (r *reader) maps(name string, n *yaml.Node, each func(item *yaml.Node)) {
-	if n.Kind != yaml.SequenceNode && !isNull(n) {
-		r.fail(n, "%s must be a list, each item after a -", name)
-		return
-	}
-	for _, item := range n.Content {
-		if item = resolve(item); item.Kind == yaml.MappingNode {
-			each(item)
-		} else {
-			r.fail(item, "each item of %s must be a map of fields", name)
-		}
-	}
-}
-
-func (r *reader) string(name string, n *yaml.Node) string {
-	switch {
-	case n.Kind != yaml.ScalarNode:
-		r.fail(n, "%s must be text", name)
-	case n.ShortTag() == "!!float":
-		r.fail(n, "%s is the decimal number %.40s; put it in quotes", name, n.Value)
-	case !isNull(n):
-		return n.Value
-	}
-	return ""
-}
-
-func (r *reader) bool(name string, n *yaml.Node) (b bool) {
-	if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 || n.Decode(&b) != nil {
-		r.fail(n, "%s is %.40q, and must be true or false, without quotes", name, n.Value)
-	}
-	return b
-}
-
-func (r *reader) object(n *yaml.Node) *structpb.Struct {
-	s := &structpb.Struct{Fields: map[string]*structpb.Value{}}
-	r.fields(n, "metadata", func(name string, v *yaml.Node) { s.Fields[name] = r.value(v) })
-	return s
-}
-
-func (r *reader) value(n *yaml.Node) *structpb.Value {
-	switch tag := n.ShortTag(); {
-	case n.Kind == yaml.MappingNode:
-		return structpb.NewStructValue(r.object(n))
-	case n.Kind == yaml.SequenceNode:
-		list := &structpb.ListValue{}
-		for _, item := range n.Content {
-			list.Values = append(list.Values, r.value(resolve(item)))
-		}
-		return structpb.NewListValue(list)
-	case isNull(n):
-		return structpb.NewNullValue()
-	case tag == "!!bool":
-		return structpb.NewBoolValue(r.bool("a value in metadata", n))
-	case tag == "!!int" || tag == "!!float":
-		var f float64
-		if n.Decode(&f) != nil || math.IsNaN(f) || math.IsInf(f, 0) {
-			r.fail(n, "metadata cannot hold the number %.40s", n.Value)
-		}
-		return structpb.NewNumberValue(f)
-	}
-	return structpb.NewStringValue(n.Value)
-}
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Alias != nil {
-		return n.Alias
-	}
-	return n
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
