@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// DefaultTimeout is the wait for a shared store where its failure fails the call.
+	// defaultTimeout is the wait for a shared store where its failure fails the call.
 	// Envoy's own timeout usually comes first.
-	DefaultTimeout = time.Second
-	// DefaultFailoverTimeout is the wait where a descriptor sets on_store_error.
+	defaultTimeout = time.Second
+	// defaultFailoverTimeout is the wait where a descriptor sets on_store_error.
 	// It leaves time to answer within Envoy's 20 ms.
-	DefaultFailoverTimeout = 10 * time.Millisecond
-	// DefaultNearLimitRatio is the share of a limit above which a hit is near it.
-	DefaultNearLimitRatio = 0.8
+	defaultFailoverTimeout = 10 * time.Millisecond
+	// defaultNearLimitRatio is the share of a limit above which a hit is near it.
+	defaultNearLimitRatio = 0.8
 )
 
 // Options are the settings that change decisions or their counters. The zero value is the defaults.
@@ -24,14 +24,14 @@ type Options struct {
 	// LocalStore, if set, keeps the counts of on_store_error: local during an outage.
 	LocalStore      *weir.MemoryStore
 	Store           weir.Store    // if nil, a new memory store
-	Timeout         time.Duration // if 0, DefaultTimeout
-	FailoverTimeout time.Duration // if 0, DefaultFailoverTimeout
+	Timeout         time.Duration // if 0, defaultTimeout
+	FailoverTimeout time.Duration // if 0, defaultFailoverTimeout
 
 	ShadowMode      bool     // SHADOW_MODE: the overall code is always OK
 	QuotaMode       bool     // QUOTA_MODE: every descriptor has quota_mode
 	StopIncrement   bool     // STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT: a refusal charges only what is over
 	DynamicMetadata bool     // RESPONSE_DYNAMIC_METADATA
-	NearLimitRatio  float32  // NEAR_LIMIT_RATIO; if 0, DefaultNearLimitRatio
+	NearLimitRatio  float32  // NEAR_LIMIT_RATIO; if 0, defaultNearLimitRatio
 	Headers         *Headers // set if LIMIT_RESPONSE_HEADERS_ENABLED
 }
 

@@ -42,9 +42,9 @@ func NewService(opts Options) *Service {
 	if opts.Store == nil {
 		opts.Store = weir.NewMemoryStore()
 	}
-	opts.Timeout = cmp.Or(opts.Timeout, DefaultTimeout)
-	opts.FailoverTimeout = cmp.Or(opts.FailoverTimeout, DefaultFailoverTimeout)
-	opts.NearLimitRatio = cmp.Or(opts.NearLimitRatio, DefaultNearLimitRatio)
+	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
+	opts.FailoverTimeout = cmp.Or(opts.FailoverTimeout, defaultFailoverTimeout)
+	opts.NearLimitRatio = cmp.Or(opts.NearLimitRatio, defaultNearLimitRatio)
 	if h := opts.Headers; h != nil {
 		opts.Headers = &Headers{cmp.Or(h.Limit, "RateLimit-Limit"), cmp.Or(h.Remaining, "RateLimit-Remaining"), cmp.Or(h.Reset, "RateLimit-Reset")}
 	}

@@ -16,7 +16,7 @@ type Kind struct {
 }
 
 // Kinds are all the kinds of service.
-var Kinds = []Kind{{"pool", NewPool, 1}, {"processor", NewProcessor, 2}}
+var Kinds = []Kind{{"pool", NewPool, 1}, {"processor", newProcessor, 2}}
 
 // Shedding puts a new shedder in front of a service.
 func Shedding(service Service) Sender {

@@ -68,8 +68,8 @@ type job struct {
 	done   chan struct{}
 }
 
-// NewProcessor returns a processor with so many cores. Halving it halves their speed.
-func NewProcessor(cores int) Service {
+// newProcessor returns a processor with so many cores. Halving it halves their speed.
+func newProcessor(cores int) Service {
 	p := &processor{cores: float64(cores), speed: 1, updated: time.Now()}
 	p.timer = time.AfterFunc(time.Hour, func() { p.update(func() {}) })
 	p.timer.Stop()

@@ -25,7 +25,7 @@ import (
 // The defaults of a [Config].
 const (
 	DefaultRetries  = 3
-	DefaultMaxPause = time.Hour
+	defaultMaxPause = time.Hour
 )
 
 const (
@@ -37,13 +37,13 @@ const (
 	retryPrice = 5
 )
 
-// ErrNoRetry is a retry that the client's budget has no room for.
-var ErrNoRetry = errors.New("weir: the retry budget is spent")
+// errNoRetry is a retry that the client's budget has no room for.
+var errNoRetry = errors.New("weir: the retry budget is spent")
 
 // Config tunes a [Client].
 type Config struct {
 	Retries  int           // the most for one call; 0 is none
-	MaxPause time.Duration // the longest pause obeyed; DefaultMaxPause unless positive
+	MaxPause time.Duration // the longest pause obeyed; defaultMaxPause unless positive
 }
 
 // A Client paces calls by one limiter. It is safe for concurrent use.
@@ -57,7 +57,7 @@ type Client struct {
 // New returns a client that waits on lim.
 func New(lim *weir.Limiter, config Config) *Client {
 	if config.MaxPause <= 0 {
-		config.MaxPause = DefaultMaxPause
+		config.MaxPause = defaultMaxPause
 	}
 	config.MaxPause = min(config.MaxPause, weir.MaxPause)
 	c := &Client{limiter: pausable(lim), config: config}
@@ -155,13 +155,13 @@ func (c *Call) HeardAt(ctx context.Context, a Answer, now time.Time) (retry bool
 }
 
 // Retry is Done and then Wait, for one more attempt. After an error, which may be
-// [ErrNoRetry], the caller should be given the refusal.
+// errNoRetry, the caller should be given the refusal.
 func (c *Call) Retry(ctx context.Context) error {
 	c.Done()
 	debt := &c.client.retryDebt
 	if debt.Add(retryPrice) > retryBurst*retryPrice {
 		debt.Add(-retryPrice)
-		return ErrNoRetry
+		return errNoRetry
 	}
 	c.retries++
 	if err := c.Wait(ctx); err != nil {

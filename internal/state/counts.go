@@ -16,8 +16,8 @@ import (
 
 const countsFile = "counts"
 
-// SaveEvery leaves a second for the writing, so that a snapshot is never over 10 s old.
-const SaveEvery = 9 * time.Second
+// saveEvery leaves a second for the writing, so that a snapshot is never over 10 s old.
+const saveEvery = 9 * time.Second
 
 // Counts is a memory store whose lasting counts are saved in a directory.
 type Counts struct {
@@ -47,7 +47,7 @@ func Load(dir *Dir, opts ...weir.MemoryOption) (*Counts, error) {
 	_ = file.Close() // it was only read
 	switch {
 	case errors.Is(err, weir.ErrSnapshotDamaged):
-		return nil, dir.SetAside(countsFile, err)
+		return nil, dir.setAside(countsFile, err)
 	case errors.Is(err, weir.ErrStoreFull):
 		return nil, fmt.Errorf("%s: %w; raise --max-memory", file.Name(), err)
 	case err != nil:
@@ -78,9 +78,9 @@ func (c *Counts) Save(always bool) error {
 	return err
 }
 
-// Keep saves every SaveEvery until ctx ends.
+// Keep saves every saveEvery until ctx ends.
 func (c *Counts) Keep(ctx context.Context, log *slog.Logger) {
-	ticker := time.NewTicker(SaveEvery)
+	ticker := time.NewTicker(saveEvery)
 	defer ticker.Stop()
 	for {
 		select {

@@ -89,8 +89,8 @@ func (d *Dir) Replace(name string, write func(io.Writer) error) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// SetAside renames a damaged file, and returns an error that says so.
-func (d *Dir) SetAside(name string, cause error) error {
+// setAside renames a damaged file, and returns an error that says so.
+func (d *Dir) setAside(name string, cause error) error {
 	aside := d.File(name + ".damaged-" + time.Now().UTC().Format("20060102T150405.000"))
 	if err := os.Rename(d.File(name), aside); err != nil {
 		return fmt.Errorf("%s: %w; and it could not be set aside: %w", d.File(name), cause, err)

@@ -69,7 +69,7 @@ func (o *overrides) read(t *override.Table) error {
 		t.Sweep()
 		return nil
 	}
-	return o.dir.SetAside(overridesFile, fmt.Errorf("the file is damaged: %w", err))
+	return o.dir.setAside(overridesFile, fmt.Errorf("the file is damaged: %w", err))
 }
 
 func isIncomplete(e override.Entry) bool {
