@@ -85,6 +85,22 @@ func TestClientObeysTheServer(t *testing.T) {
 	}
 }
 
+func TestAPauseIsCappedAndHoldsOnlyItsKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		key := "a"
+		r, began := paced(t, "1/hour", "1000/s", weirgrpc.WithRetries(0), weirgrpc.WithMaxPause(time.Minute),
+			weirgrpc.WithClientKey(func(context.Context, weirgrpc.Call) string { return key })), time.Now()
+		r.expect(codes.OK)
+		r.expect(codes.ResourceExhausted)
+		key = "b"
+		r.expect(codes.ResourceExhausted)
+		wantElapsed(t, began, 0)
+		key = "a"
+		r.expect(codes.ResourceExhausted)
+		wantElapsed(t, began, time.Minute)
+	})
+}
+
 func TestOversizedMessageIsNoReasonToPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, began := paced(t, "unlimited", "1000/s"), time.Now()
