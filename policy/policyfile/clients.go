@@ -86,7 +86,20 @@ func (d *decoder) clientsFile(v value) *clients.Table {
 		}
 		return table, nil
 	})
+	d.clientsPath, d.clientsTable = path, table
 	return table
+}
+
+// checkClients finds a client in the file whose own values would have p refuse its requests as bad ones.
+func (d *decoder) checkClients(p *policy.Policy) error {
+	if d.clientsTable == nil {
+		return nil
+	}
+	check := p.ClientChecker()
+	if fault := d.clientsTable.Check(func(r record.Record) error { return check(client(r)) }); fault != nil {
+		return &Error{File: d.clientsPath, Line: fault.Line, Err: fault.Err}
+	}
+	return nil
 }
 
 // A client is the source of client.*, whose names have no letter case.

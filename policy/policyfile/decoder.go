@@ -8,6 +8,9 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/yamlnode"
+	"github.com/weir/weir/policy/policyfile/internal/clients"
 )
 
 // A decoder reads YAML nodes strictly. It keeps the first fault, after which
@@ -16,6 +19,9 @@ type decoder struct {
 	fault *Error
 	lines map[string]int
 	*loading
+
+	clientsPath  string
+	clientsTable *clients.Table // nil without a clients file
 }
 
 // A value is a node and its place in the policy, such as rules[2].match.path.
@@ -26,7 +32,7 @@ type value struct {
 
 func (d *decoder) at(field string, line int, n *yaml.Node) value {
 	d.lines[field] = line
-	return value{resolve(n), field}
+	return value{yamlnode.Resolve(n), field}
 }
 
 // lineOf returns the line of field or, if the file leaves that out, of the nearest field around it.
@@ -51,7 +57,7 @@ func (d *decoder) failf(v value, format string, args ...any) {
 // is reports whether v is of the wanted kind, and fails if not.
 func (d *decoder) is(v value, kind yaml.Kind, want string) bool {
 	switch {
-	case isNull(v.node):
+	case yamlnode.IsNull(v.node):
 		d.failf(v, "it has no value; it takes %s", want)
 	case v.node.Kind == kind:
 	case v.node.Kind == yaml.ScalarNode:
@@ -111,14 +117,14 @@ func (d *decoder) entries(v value, spell func(string) string) []entry {
 	var own, merged []entry
 	lines := map[string]int{}
 	for pair := range slices.Chunk(v.node.Content, 2) {
-		key := value{resolve(pair[0]), v.field}
+		key := value{yamlnode.Resolve(pair[0]), v.field}
 		if key.node.ShortTag() == "!!merge" {
 			sources := []*yaml.Node{pair[1]}
-			if list := resolve(pair[1]); list.Kind == yaml.SequenceNode {
+			if list := yamlnode.Resolve(pair[1]); list.Kind == yaml.SequenceNode {
 				sources = list.Content
 			}
 			for _, n := range sources {
-				merged = append(merged, d.entries(value{resolve(n), v.field}, spell)...)
+				merged = append(merged, d.entries(value{yamlnode.Resolve(n), v.field}, spell)...)
 			}
 			continue
 		}

@@ -80,6 +80,9 @@ func (l *loading) parse(data []byte, opts []policy.Option) (*policy.Policy, erro
 			Err: fmt.Errorf("%q is not the %q that attributes defines; spell them alike", written, defined),
 		}
 	}
+	if err := d.checkClients(p); err != nil {
+		return nil, err
+	}
 	return p, nil
 }
 

@@ -39,6 +39,18 @@ func (t *Table) Find(_ context.Context, key string) record.Record {
 	return t.records[p.start:p.end]
 }
 
+// Check returns the fault that check finds in the earliest client, or nil.
+func (t *Table) Check(check func(record.Record) error) (first *Error) {
+	for _, p := range t.places {
+		if first == nil || int(p.line) < first.Line {
+			if err := check(t.records[p.start:p.end]); err != nil {
+				first = &Error{int(p.line), err}
+			}
+		}
+	}
+	return first
+}
+
 // An Error is a fault in a clients file.
 type Error struct {
 	Line int // from 1; 0 if the fault is on no one line

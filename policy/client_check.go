@@ -1,0 +1,120 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+)
+
+// ClientChecker returns a function that says why a client's own client.* values would make its
+// requests bad ones: a limit or a cost that is none, or two values where a rule needs one.
+// It is for checking a list of clients ahead of use, and is not safe for concurrent use.
+func (p *Policy) ClientChecker() func(client Source) error {
+	uses := p.clientUses()
+	var q request
+	return func(client Source) error {
+		q.start(context.Background(), onlyClient{client}, len(p.attributes))
+		defer q.reset()
+		for _, u := range uses {
+			if err := u.check(&q); err != nil {
+				return errors.New(strings.TrimPrefix(err.Error(), ErrBadRequest.Error()+": "))
+			}
+		}
+		return nil
+	}
+}
+
+// A clientUse is all the places where rules take one value of an attribute that a client may supply.
+type clientUse struct {
+	*Attribute
+	readers []clientReader
+	suits   map[string]bool // values that every reader takes
+}
+
+type clientReader struct {
+	rule *rule
+	read func(*request) // fails the request if the value does not suit
+}
+
+func (p *Policy) clientUses() (uses []*clientUse) {
+	add := func(r *rule, o operand, read func(*request)) {
+		if o.Attribute == nil || !o.from(KindClient) {
+			return
+		}
+		i := slices.IndexFunc(uses, func(u *clientUse) bool { return u.Attribute == o.Attribute })
+		if i < 0 {
+			i, uses = len(uses), append(uses, &clientUse{Attribute: o.Attribute, suits: map[string]bool{}})
+		}
+		uses[i].readers = append(uses[i].readers, clientReader{r, read})
+	}
+	for _, r := range p.rules {
+		for _, part := range r.key {
+			add(r, part, nil)
+		}
+		if r.plans != nil {
+			add(r, operand{Attribute: p.plan}, nil)
+		}
+		add(r, r.limitFrom, func(q *request) {
+			if text := r.ownLimit(q); text != "" {
+				r.limiterOf(text, q)
+			}
+		})
+		for i := range r.costs {
+			add(r, r.costs[i].from, func(q *request) { r.costs[i].cost(q) })
+		}
+	}
+	for _, u := range uses { // those that parse the value come first
+		slices.SortStableFunc(u.readers, func(a, b clientReader) int { return b.rank() - a.rank() })
+	}
+	return uses
+}
+
+func (c clientReader) rank() int {
+	if c.read != nil {
+		return 1
+	}
+	return 0
+}
+
+func (u *clientUse) check(q *request) error {
+	values := q.values(u.Attribute)
+	single := len(values) == 1
+	if single && (u.readers[0].read == nil || u.suits[values[0]]) {
+		return nil
+	}
+	suits := single
+	for _, c := range u.readers {
+		if q.only(u.Attribute, values); c.read != nil {
+			c.read(q)
+		}
+		if err := q.err; err != nil {
+			if q.err, suits = nil, false; c.rule.mayMeetClient(q) {
+				return err
+			}
+		}
+	}
+	if suits && len(u.suits) < maxCachedLimits {
+		u.suits[values[0]] = true
+	}
+	return nil
+}
+
+// mayMeetClient says whether r could apply to a request of the client that q has.
+func (r *rule) mayMeetClient(q *request) bool {
+	ofRequest := func(c condition) bool { return !c.from(KindClient) }
+	if slices.ContainsFunc(r.match, func(c condition) bool { return !ofRequest(c) && c.test(q) == holdsNot }) {
+		return false
+	}
+	return slices.ContainsFunc(r.unless, ofRequest) || !r.unless.exempts(q)
+}
+
+// onlyClient is a request with no attributes but its client's.
+type onlyClient struct{ client Source }
+
+func (o onlyClient) AppendValues(dst []string, a *Attribute) ([]string, error) {
+	if a.Kind != KindClient {
+		return dst, nil
+	}
+	return o.client.AppendValues(dst, a)
+}
