@@ -123,7 +123,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		return
 	}
 	if v.Delay > 0 {
-		watchForHangUp(&x.request)
+		defer watchForHangUp(&x.request)()
 	}
 	if err := v.Wait(r.Context()); err != nil {
 		x.writer.fields, x.writer.degraded = fields{}, nil // they count a charge that was given back

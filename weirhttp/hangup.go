@@ -4,49 +4,105 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"sync"
+	"sync/atomic"
 )
 
-const maxReadAhead = 64 << 10
+// Any body is read ahead up to smallBody, and up to maxReadAhead while the parts past that come to under maxHeldBytes.
+const (
+	smallBody    = 64 << 10
+	maxReadAhead = 4 << 20
+	maxHeldBytes = 256 << 20
+)
 
-// watchForHangUp reads a delayed request's body ahead, because an HTTP/1 server
-// notices that a client has left only once the body has been read.
-func watchForHangUp(r *http.Request) {
-	if r.ProtoMajor == 1 && hasSmallBody(r) {
-		go newReadAhead(r).fill()
+var heldBytes atomic.Int64
+
+// watchForHangUp reads a delayed request's body ahead, because an HTTP/1 server notices
+// that a client has left only once the body has been read. Call release when the request ends.
+func watchForHangUp(r *http.Request) (release func()) {
+	// The end of a body writes its trailers, which the handler may then be reading.
+	if r.ProtoMajor != 1 || r.ContentLength == 0 || r.ContentLength > maxReadAhead || r.Body == nil || r.Trailer != nil {
+		return func() {}
 	}
+	body := newReadAhead(r)
+	go body.fill()
+	return body.release
 }
 
 func hasSmallBody(r *http.Request) bool {
-	return r.ContentLength > 0 && r.ContentLength <= maxReadAhead && r.Header.Get("Expect") == ""
+	return r.ContentLength > 0 && r.ContentLength <= smallBody && r.Header.Get("Expect") == ""
 }
 
-// newReadAhead replaces r's body with one that can be read once fill has returned.
+// newReadAhead replaces r's body with one that can be read once fill has been started.
 func newReadAhead(r *http.Request) *readAhead {
 	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
 	r.Body = body
 	return body
 }
 
-func (b *readAhead) fill() {
-	defer close(b.done)
-	_, b.err = b.ahead.ReadFrom(io.LimitReader(b.ReadCloser, maxReadAhead+1))
-}
-
 // readAhead is a body whose start is read before the handler asks.
 type readAhead struct {
 	io.ReadCloser
-	done  chan struct{} // closed once ahead and err are set
-	ahead bytes.Buffer
-	err   error
+	done chan struct{} // closed once fill has returned
+
+	mu      sync.Mutex
+	ahead   bytes.Buffer
+	err     error
+	stopped bool  // the handler has begun to read, or has returned
+	held    int64 // its part of heldBytes
 }
 
+// fill reads until the body ends, there is no more room, or the handler takes over.
+func (b *readAhead) fill() {
+	defer close(b.done)
+	piece := make([]byte, 4<<10)
+	for more := true; more; {
+		n, err := b.ReadCloser.Read(piece)
+		more = b.keep(piece[:n], err)
+	}
+}
+
+func (b *readAhead) keep(piece []byte, err error) (more bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ahead.Write(piece)
+	if b.err = err; err != nil || b.stopped {
+		return false
+	}
+	if b.ahead.Len() <= smallBody {
+		return true
+	}
+	grown := int64(b.ahead.Cap()) - b.held
+	b.held += grown
+	return heldBytes.Add(grown) < maxHeldBytes && b.ahead.Len() <= maxReadAhead
+}
+
+func (b *readAhead) release() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	heldBytes.Add(-b.held)
+	b.stopped, b.held = true, 0
+}
+
+// Read hands over what has arrived without waiting for the rest, which a client may send only once it is answered.
 func (b *readAhead) Read(p []byte) (int, error) {
+	if n := b.take(p); n > 0 || len(p) == 0 {
+		return n, nil
+	}
 	<-b.done
-	switch {
-	case b.ahead.Len() > 0:
-		return b.ahead.Read(p)
-	case b.err != nil:
+	if n := b.take(p); n > 0 {
+		return n, nil
+	}
+	if b.err != nil {
 		return 0, b.err
 	}
 	return b.ReadCloser.Read(p)
+}
+
+func (b *readAhead) take(p []byte) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = true
+	n, _ := b.ahead.Read(p)
+	return n
 }
