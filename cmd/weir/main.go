@@ -47,6 +47,7 @@ func main() {
 		kong.Vars{"version": versionLine()},
 	)
 	kongplete.Complete(parser) // exits, if a shell is asking
+	parser.FatalIfErrorf(checkLimitQuotes(os.Args[1:]))
 	command, err := parser.Parse(os.Args[1:])
 	parser.FatalIfErrorf(err)
 	if err := command.Run(); err != nil {
