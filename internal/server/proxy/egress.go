@@ -34,19 +34,23 @@ type egress struct {
 	maxWait time.Duration
 	reverse *httputil.ReverseProxy
 	kept    *semaphore.Weighted // bytes of bodies
+
+	override func() weir.Limit // zero if there is none
 }
 
 // NewEgress returns a handler that sends every request to the partner at c.Upstream when
 // lim has a turn for it, under the partner's host as the key. A request waits at most
-// maxWait. Serve it as a [server.Endpoint] with Streams set.
-func NewEgress(lim *weir.Limiter, maxWait time.Duration, c Config) http.Handler {
+// maxWait. An override for that key replaces lim's limit. Serve it as a [server.Endpoint] with Streams set.
+func NewEgress(lim *weir.Limiter, overridden func(key string) weir.Limit, maxWait time.Duration, c Config) http.Handler {
 	log := server.Throttled(c.Log)
 	e := &egress{
 		route:   route{upstream: c.Upstream, log: log},
 		limiter: lim, key: c.Upstream.name(), maxWait: maxWait, kept: semaphore.NewWeighted(maxKeptBodies),
 	}
+	e.override = func() weir.Limit { return overridden(e.key) }
 	paced := weirhttp.NewTransport(lim,
-		weirhttp.WithBase(unbound{newTransport(c, c.Upstream.scheme == "h2c")}),
+		weirhttp.WithBase(unlessBlocked{unbound{newTransport(c, c.Upstream.scheme == "h2c")}, e.override}),
+		weirhttp.WithHostLimit(func(string) weir.Limit { return e.override() }),
 		weirhttp.WithRequestKey(func(*http.Request) string { return e.key }))
 	e.reverse = &httputil.ReverseProxy{
 		Rewrite:        e.rewrite,
@@ -117,7 +121,11 @@ func (e *egress) fail(w http.ResponseWriter, r *http.Request, err error) {
 	case wasSent:
 		e.route.fail(w, r, sent.error)
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, weir.ErrQueueFull):
-		d, _ := e.limiter.Peek(context.WithoutCancel(r.Context()), e.key)
+		lim := e.limiter
+		if limit := e.override(); !limit.IsZero() {
+			lim = lim.With(limit)
+		}
+		d, _ := lim.Peek(context.WithoutCancel(r.Context()), e.key)
 		w.Header().Set("Retry-After", strconv.FormatInt(header.RetrySeconds(d.RetryAfter), 10))
 		detail := fmt.Sprintf("the partner has no turn for this request within %v (--max-wait)", e.maxWait)
 		if errors.Is(err, weir.ErrQueueFull) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 	"time"
+
+	"github.com/weir/weir"
 )
 
 // boundWait gives a request a deadline for its turn. unbound, beneath the transport that
@@ -29,6 +31,22 @@ func (u unbound) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, sendError{err}
 	}
 	return resp, nil
+}
+
+// unlessBlocked stops a request that was already waiting for its turn when the partner was blocked.
+type unlessBlocked struct {
+	next     http.RoundTripper
+	override func() weir.Limit
+}
+
+func (u unlessBlocked) RoundTrip(r *http.Request) (*http.Response, error) {
+	if u.override() != weir.Blocked() {
+		return u.next.RoundTrip(r)
+	}
+	if r.Body != nil {
+		_ = r.Body.Close()
+	}
+	return nil, weir.ErrBlocked
 }
 
 // A sendError tells a failure at the partner from one of the wait. Both may be timeouts.

@@ -55,6 +55,7 @@ type proxy struct {
 	policies policy.Provider
 	// The transports outlive every policy, so a reload keeps the connections.
 	plain, h2c transport
+	pools      map[string]*pool // by host; guarded by rerouting
 
 	routes    atomic.Pointer[routes]
 	rerouting sync.Mutex
@@ -64,7 +65,7 @@ type proxy struct {
 // upstream. Serve it as a [server.Endpoint] with Streams set.
 func New(policies policy.Provider, c Config) http.Handler {
 	c.Log = server.Throttled(c.Log)
-	p := &proxy{Config: c, policies: policies, plain: newTransport(c, false), h2c: newTransport(c, true)}
+	p := &proxy{Config: c, policies: policies, plain: newTransport(c, false), h2c: newTransport(c, true), pools: map[string]*pool{}}
 	p.reroute()
 	return cutStalls(c.ClientTimeout, onlyPaths(p))
 }
@@ -84,18 +85,27 @@ func (p *proxy) reverseProxy(pol *policy.Policy, upstream Upstream) *httputil.Re
 		upstreamHost: p.HostHeader == HostUpstream || p.HostHeader == HostAuto && upstream.scheme == "https",
 		log:          p.Log,
 	}
-	via := p.plain
-	if upstream.scheme == "h2c" {
-		via = p.h2c
-	}
 	return &httputil.ReverseProxy{
 		Rewrite:        to.rewrite,
 		ModifyResponse: keepTrailers,
-		Transport:      via,
+		Transport:      p.transportTo(upstream),
 		BufferPool:     bufferPool{},
 		ErrorHandler:   to.fail,
 		ErrorLog:       slog.NewLogLogger(p.Log.Handler(), slog.LevelWarn),
 	}
+}
+
+func (p *proxy) transportTo(u Upstream) http.RoundTripper {
+	switch u.scheme {
+	case "h2c":
+		return p.h2c
+	case "https":
+		return p.plain
+	}
+	if p.pools[u.host] == nil {
+		p.pools[u.host] = newPool(u.host)
+	}
+	return direct{p.pools[u.host], p.UpstreamTimeout, p.plain}
 }
 
 // onlyPaths refuses a request that is not for a path: CONNECT would open a

@@ -88,6 +88,13 @@ func escapeIllegal(path string) string {
 	return b.String()
 }
 
+const (
+	maxIdleConns = 1024 // to a host; net/http's default of 2 redials for most requests under load
+	idleTimeout  = 90 * time.Second
+)
+
+var dialer = net.Dialer{Timeout: 10 * time.Second}
+
 // transport reaches an upstream over HTTP/2 if it can. A WebSocket always
 // takes HTTP/1.1, as HTTP/2 has no Upgrade.
 type transport struct{ requests, webSockets *http.Transport }
@@ -104,13 +111,13 @@ func newTransport(c Config, h2c bool) transport {
 	speaking := func(protocols *http.Protocols) *http.Transport {
 		return &http.Transport{
 			Protocols:             protocols,
-			DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			DialContext:           dialer.DialContext,
 			TLSClientConfig:       &tls.Config{RootCAs: c.UpstreamCAs, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 			TLSHandshakeTimeout:   10 * time.Second,
 			ResponseHeaderTimeout: c.UpstreamTimeout,
 			ExpectContinueTimeout: time.Second,
-			MaxIdleConnsPerHost:   1024, // the default of 2 redials for most requests under load
-			IdleConnTimeout:       90 * time.Second,
+			MaxIdleConnsPerHost:   maxIdleConns,
+			IdleConnTimeout:       idleTimeout,
 			DisableCompression:    true,                                                // the encoding is between client and upstream
 			HTTP2:                 &http.HTTP2Config{SendPingTimeout: 6 * time.Minute}, // gRPC servers drop a peer that pings within 5
 		}
