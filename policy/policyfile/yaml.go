@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/yamlnode"
 )
 
 const (
@@ -36,10 +38,10 @@ func parseYAML(data []byte) (*yaml.Node, *Error) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, &Error{Err: errors.New("the file is empty; a policy needs rules")}
 		case errors.Is(err, io.EOF):
-			return root, new(extent).measure(root, 0)
+			return root, checkNodes(root)
 		case err != nil:
 			return nil, syntaxError(err, data)
-		case len(doc.Content) == 0 || isNull(doc.Content[0]):
+		case len(doc.Content) == 0 || yamlnode.IsNull(doc.Content[0]):
 		case root != nil:
 			return nil, errorAt(&doc, "a second YAML document starts here; a policy is one, so remove the ---")
 		default:
@@ -75,25 +77,17 @@ func syntaxError(err error, data []byte) *Error {
 	return &Error{Line: line, Err: errors.New("not valid YAML: " + text)}
 }
 
-// extent is how much of a document has been seen, with aliases written out.
-type extent struct{ values, text int }
-
-func (e *extent) measure(n *yaml.Node, depth int) *Error {
-	e.values, e.text = e.values+1, e.text+len(n.Value)
-	switch {
-	case depth > maxDepth:
-		return errorAt(n, "values are nested more than %d deep, or an alias contains itself", maxDepth)
-	case e.values > maxValues || e.text > maxText:
-		return errorAt(n, "with its aliases written out, the policy is over %d values or %d MiB", maxValues, maxText>>20)
-	case n.Alias != nil:
-		return e.measure(n.Alias, depth+1)
-	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
-		return errorAt(n, "%.64q is a YAML tag; quote a value that starts with !, and use unless for \"not\"", n.Tag)
+func checkNodes(root *yaml.Node) *Error {
+	budget := yamlnode.Budget{Subject: "the policy", MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText, Vet: refuseTag}
+	if at, err := budget.Check(root); err != nil {
+		return &Error{Line: at.Line, Err: err}
 	}
-	for _, child := range n.Content {
-		if err := e.measure(child, depth+1); err != nil {
-			return err
-		}
+	return nil
+}
+
+func refuseTag(n *yaml.Node) error {
+	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") {
+		return fmt.Errorf("%.64q is a YAML tag; quote a value that starts with !, and use unless for \"not\"", n.Tag)
 	}
 	return nil
 }
@@ -110,12 +104,3 @@ func lineOfText(n *yaml.Node, text string) int {
 	}
 	return 0
 }
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Alias != nil {
-		return n.Alias
-	}
-	return n
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
