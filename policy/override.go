@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/weir/weir"
@@ -54,8 +55,24 @@ func (r *rule) overriding(key string) *weir.Limiter {
 	return limiter
 }
 
+// canHave gives slots only to a rule that has some already: any other may stand behind a door that cannot free them.
 func (r *rule) canHave(limit weir.Limit) bool {
-	return interchangeable(limit, r.Limit) && (r.needs == nil || limit.Algorithm() != weir.AlgoConcurrent)
+	if !isConcurrent(limit) {
+		return interchangeable(limit, r.Limit)
+	}
+	return r.needs == nil && (isConcurrent(r.Limit) || !counts(&r.Limit) && slices.ContainsFunc(slices.Collect(maps.Values(r.Plans)), isConcurrent))
+}
+
+func isConcurrent(l weir.Limit) bool { return l.Algorithm() == weir.AlgoConcurrent }
+
+// OverrideOf returns the limit that overrides the named rule for a key, or the zero Limit.
+func (p *Policy) OverrideOf(rule, key string) weir.Limit {
+	if r := p.byName[rule]; r != nil && r.overrides.Any() {
+		if limiter := r.overriding(key); limiter != nil {
+			return limiter.Limit()
+		}
+	}
+	return weir.Limit{}
 }
 
 // CheckOverride returns why limit cannot override the named rule, or nil. The error wraps [ErrBadRequest].
@@ -64,7 +81,7 @@ func (p *Policy) CheckOverride(rule string, limit weir.Limit) error {
 	case err != nil:
 		return err
 	case !r.canHave(limit):
-		return badRequestf("%v cannot stand in for %v in rule %q: one counts requests in flight, and the other over time", limit, r.Limit, r.Name)
+		return badRequestf("%v cannot stand in for %v in rule %q: a limit on requests in flight goes only with a rule that has one, and such a rule takes no limit over time", limit, r.Limit, r.Name)
 	}
 	return nil
 }

@@ -50,5 +50,7 @@ func (c *serveCommand) proxyHandler(policies policy.Provider, stores *stores, co
 	if c.MaxWait != nil {
 		maxWait = *c.MaxWait
 	}
-	return proxy.NewEgress(lim, maxWait, config), nil
+	pol := policies.Current()
+	overridden := func(key string) weir.Limit { return pol.OverrideOf(rule.Name, key) }
+	return proxy.NewEgress(lim, overridden, maxWait, config), nil
 }

@@ -1,0 +1,75 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/weir/weir/internal/weirtest"
+)
+
+func TestRequestsPastALimitAreRefusedAndChargeNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, http1, http1, func(http.ResponseWriter, *http.Request) {}, "--grpc", "127.0.0.1:0", policyFlag(t, `rules:
+  - {name: all, limit: 1/hour}
+  - {name: keyed, key: header.x-key, on_missing: skip, limit: 9/hour}
+  - {name: login, match: {path: /login}, key: body.user, limit: 9/hour}`))
+	x := func(n int) string { return strings.Repeat("x", n) }
+	post := func(path, kind, body string) string {
+		return fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s", path, kind, len(body), body)
+	}
+	const json, form = "application/json", "application/x-www-form-urlencoded"
+	hugeHeader := "GET / HTTP/1.1\r\nHost: localhost\r\nX: " + x(72<<10) + "\r\n\r\n"
+	for name, c := range map[string]struct {
+		url, request string
+		status       int
+	}{
+		"proxy header": {r.Proxy, hugeHeader, 431},
+		"API header":   {r.API, hugeHeader, 431},
+		"admin header": {r.Admin, hugeHeader, 431},
+		"key":          {r.Proxy, "GET / HTTP/1.1\r\nHost: a\r\nX-Key: " + x(4097) + "\r\n\r\n", 400},
+		"body":         {r.Proxy, "POST /login HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", 413},
+		"body field":   {r.Proxy, post("/login", json, `{"user":"`+x(64<<10)+`"}`), 400},
+		"form":         {r.Proxy, post("/login", form, "user=a"+strings.Repeat("&a=b", 10_001)), 400},
+		"check":        {r.API, post("/v1/check", json, "{}"+strings.Repeat(" ", 64<<10)), 413},
+		"check depth":  {r.API, post("/v1/check", json, `{"attributes":{"a":`+strings.Repeat("[", 60_000)), 400},
+		"ticket":       {r.API, post("/v1/settle", json, `{"ticket":"`+x(64<<10)+`"}`), 413},
+		"admin":        {r.Admin, post("/v1/usage", json, `{"rule":"`+x(64<<10)+`"}`), 413},
+	} {
+		conn := dial(t, c.url, "")
+		go func() { _, _ = io.WriteString(conn, c.request) }() // the answer may come first
+		equal(t, name, readAnswer(t, conn).StatusCode, c.status)
+	}
+
+	envoy, many := rateLimitClient(t, r.Server), map[string]string{}
+	for i := range 257 {
+		many[strconv.Itoa(i)] = "v"
+	}
+	_, err := envoy.ShouldRateLimit(t.Context(), rateLimitCall(many))
+	equal(t, "descriptors", status.Code(err), codes.InvalidArgument)
+	_, err = envoy.ShouldRateLimit(t.Context(), rateLimitCall(map[string]string{"a": x(1 << 20)}))
+	equal(t, "message", status.Code(err), codes.ResourceExhausted)
+
+	r.get("/").want(200)
+}
+
+func TestFilesPastALimitAreRefusedUnread(t *testing.T) {
+	t.Parallel()
+	for field, mebibytes := range map[string]int64{
+		"clients: {by: bearer, file: %q}": 512,
+		"geoip: %q":                       512,
+		"jwt: {secret_file: %q}":          1,
+	} {
+		file := weirtest.File(t, "large", "")
+		check(t, os.Truncate(file, mebibytes<<20+1))
+		got := weirtest.Run(t, "check", weirtest.File(t, "policy.yaml", "rules: []\n"+fmt.Sprintf(field, file)))
+		contains(t, got.Stderr, fmt.Sprintf("over %d MiB", mebibytes))
+	}
+}
