@@ -83,6 +83,7 @@ func TestBadConfigsNameTheirCause(t *testing.T) {
 	}
 	check(bomb, "aliases written out")
 	check(strings.Repeat(" ", envoy.MaxFileSize+1), "over 16 MiB")
+	check("domain: ["+strings.Repeat("a,", 1<<21), "the file is over 2097152 values")
 }
 
 const looseConfig = `name: ignored

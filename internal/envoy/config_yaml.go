@@ -45,6 +45,9 @@ func (c *Config) addFile(data []byte, merge bool) error {
 	if len(data) > MaxFileSize {
 		return fmt.Errorf("the file is over %d MiB", MaxFileSize>>20)
 	}
+	if err := yamlnode.CheckText(data, maxValues); err != nil {
+		return err
+	}
 	var r reader
 	budget := yamlnode.Budget{Subject: "the file", MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText}
 	for dec, empty := yaml.NewDecoder(bytes.NewReader(data)), true; ; {

@@ -42,6 +42,26 @@ func (b *Budget) check(n *yaml.Node, depth int) (*yaml.Node, error) {
 	return nil, nil
 }
 
+// CheckText refuses text that separates more than most values, before its tree is built, which takes
+// some 200 bytes for each. It counts YAML's punctuation wherever that stands, in quotes and comments too.
+func CheckText[Text string | []byte](text Text, most int) error {
+	marks := 0
+	for i := range len(text) {
+		switch text[i] {
+		case ',', '[', '{':
+			marks++
+		case ':', '-', '?':
+			if i+1 == len(text) || text[i+1] <= ' ' || text[i+1] > '~' {
+				marks++
+			}
+		}
+	}
+	if marks > most {
+		return fmt.Errorf("the file is over %d values", most)
+	}
+	return nil
+}
+
 // Resolve returns what an alias stands for, and any other node as it is.
 func Resolve(n *yaml.Node) *yaml.Node {
 	if n.Alias != nil {

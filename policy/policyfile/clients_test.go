@@ -37,3 +37,11 @@ rules:
 		}
 	}
 }
+
+func TestADenseClientsFileIsRefusedUnparsed(t *testing.T) {
+	path := save(t, "rules: []\nclients: {by: bearer, file: clients.yaml}")
+	write(t, beside(path, "clients.yaml"), "- {key: a, x: ["+strings.Repeat("a,", 1<<20))
+	if _, err := policyfile.Load(path); err == nil || !strings.Contains(err.Error(), "over 1048576 values") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -202,7 +202,8 @@ func TestFaultNamesFileLineAndCause(t *testing.T) {
 
 func TestOversizedFileIsRefused(t *testing.T) {
 	wantFault(t, strings.Repeat(" ", policyfile.MaxSize+1), 0, "over 8 MiB")
-	wantFault(t, "rules: "+strings.Repeat("[", 1<<20), 0, "depth")
+	wantFault(t, "rules: ["+strings.Repeat("a,", 1<<20), 0, "the file is over 1048576 values")
+	wantFault(t, "rules: "+strings.Repeat("[", 100_000), 0, "depth")
 	wantFault(t, "a: &a "+strings.Repeat("x", 1<<16)+"\nb: ["+strings.Repeat("*a,", 300)+"]", 1, "aliases written out")
 	laughs := "{a0: &a0 x"
 	for i := range 12 {

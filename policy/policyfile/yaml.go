@@ -30,6 +30,9 @@ func parseYAML(data []byte) (*yaml.Node, *Error) {
 	if len(data) > MaxSize {
 		return nil, &Error{Err: fmt.Errorf("the file is over %d MiB, the most for a policy", MaxSize>>20)}
 	}
+	if err := yamlnode.CheckText(data, maxValues); err != nil {
+		return nil, &Error{Err: err}
+	}
 	var root *yaml.Node
 	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node

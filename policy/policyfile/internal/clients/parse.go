@@ -14,16 +14,18 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/weir/weir/internal/yamlnode"
 	"github.com/weir/weir/policy/policyfile/internal/record"
 )
 
 const (
 	// MaxSize is the size in bytes of the largest clients file.
 	MaxSize = 512 << 20
-	// maxTree bounds the text given to the YAML library at once: its tree is 30 times as large.
-	maxTree    = 16 << 20
-	maxAliased = 128 << 20
-	maxValues  = 4096 // of one client, with aliases written out
+	// maxTree and maxTreeValues bound the text given to the YAML library at once: its tree is many times as large.
+	maxTree       = 16 << 20
+	maxTreeValues = 1 << 20
+	maxAliased    = 128 << 20
+	maxValues     = 4096 // of one client, with aliases written out
 )
 
 // Parse reads a YAML list of clients.
@@ -93,6 +95,9 @@ var syntaxError = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?((?:[^'"]|'.'
 func (b *builder) tree(text string, first int) *Error {
 	if len(text) > maxTree {
 		return &Error{first, fmt.Errorf("a file over %d MiB must start each client on a new line with a dash", maxTree>>20)}
+	}
+	if err := yamlnode.CheckText(text, maxTreeValues); err != nil {
+		return &Error{first, fmt.Errorf("%w, so it must start each client on a new line with a dash, and give none over %d", err, maxValues)}
 	}
 	for dec := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var doc yaml.Node
