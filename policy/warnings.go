@@ -46,8 +46,9 @@ func (p *Policy) Warnings() []Warning {
 	if p.shedder != nil && p.priority.spelledByClient() {
 		all = append(all, Warning{"shed", "priority comes from a part of the request, which a client can choose unless a proxy in front sets it"})
 	}
+	const mostCompared = 1000 // or the time would grow with the square of their number
 	for i := 1; i < len(p.upstreams); i++ {
-		if first := slices.IndexFunc(p.upstreams[:i], func(u upstream) bool { return u.match.covers(p.upstreams[i].match) }); first >= 0 {
+		if first := slices.IndexFunc(p.upstreams[:min(i, mostCompared)], func(u upstream) bool { return u.match.covers(p.upstreams[i].match) }); first >= 0 {
 			all = append(all, Warning{fmt.Sprintf("upstreams[%d]", i), fmt.Sprintf("it is never chosen, since upstreams[%d] takes all that it matches", first)})
 		}
 	}
