@@ -35,3 +35,15 @@ func TestOnlyARuleThatHasSlotsIsOverriddenWithSlots(t *testing.T) {
 	}
 	operate(t, s, "override", "--rule", "jobs", "user=1", "--limit", "2 concurrent")
 }
+
+func TestABlockStopsThoseWaitingInEgress(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	r := newRig(t, http1, http1, service(release), "--egress", "--limit", "1 concurrent")
+	open := r.get("/events").want(200)
+	waiting := dial(t, r.Proxy, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+	operate(t, r.Server, "block", "key="+strings.TrimPrefix(r.upstream.URL, "http://"))
+	close(release)
+	open.text()
+	readAnswer(t, waiting).want(403)
+}
