@@ -3,6 +3,8 @@ package weir
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 )
 
 // Errors, for use with [errors.Is]. A call that returns one has charged nothing.
@@ -31,6 +33,20 @@ var (
 	// ErrStoreFull is a memory store that is at its cap and may evict nothing.
 	ErrStoreFull = errors.New("weir: the memory store is full")
 )
+
+// noTurn is a wait that was not begun. Its text is made only if someone reads it, since a flood is mostly these.
+type noTurn struct {
+	cause   error
+	limiter *Limiter
+	phrase  string
+	span    time.Duration
+}
+
+func (e *noTurn) Error() string {
+	return fmt.Sprintf("%v: %q (%v) %s %v", e.cause, e.limiter.name, e.limiter.limit, e.phrase, e.span)
+}
+
+func (e *noTurn) Unwrap() error { return e.cause }
 
 // narrower is an error that is a case of another, with a message of its own.
 type narrower struct {

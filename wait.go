@@ -93,9 +93,9 @@ func (b *Batch) acquireTurn(ctx context.Context) error {
 				return nil
 			}
 		case l.Kind == algo.LeakyBucket && r.Used+e.Cost > l.Capacity && r.Paused < r.RetryAfter:
-			return fmt.Errorf("%w: %q (%v) has room in %v", ErrQueueFull, e.Limiter.name, e.Limiter.limit, r.RetryAfter)
+			return &noTurn{ErrQueueFull, e.Limiter, "has room in", r.RetryAfter}
 		case r.RetryAfter >= left || r.ResetAfter >= left:
-			return fmt.Errorf("%w: %q (%v) has no turn within %v", ErrDeadline, e.Limiter.name, e.Limiter.limit, left)
+			return &noTurn{ErrDeadline, e.Limiter, "has no turn within", left}
 		default: // it is draining under an earlier, larger limit, or its store is down, and it gives no turns
 			sleep(ctx, r.RetryAfter, nil)
 		}
@@ -167,7 +167,7 @@ func (b *Batch) outlasts(ctx context.Context, slots bool) error {
 		r.RetryAfter = r.Paused
 	}
 	if left := timeLeft(ctx); r.RetryAfter > 0 && r.RetryAfter >= left {
-		return fmt.Errorf("%w: %q (%v) has room in %v, and %v is left", ErrDeadline, l.name, l.limit, r.RetryAfter, left)
+		return &noTurn{ErrDeadline, l, "has room in", r.RetryAfter}
 	}
 	return nil
 }
