@@ -43,6 +43,9 @@ func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
 	if !canProbe || !isSimple(r) {
 		return d.others.RoundTrip(r)
 	}
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
 	for c := d.pool.take(); c != nil; c = d.pool.take() {
 		res, err := d.exchange(c, r)
 		if errors.Is(err, errNotIdle) {

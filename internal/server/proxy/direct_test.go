@@ -219,6 +219,10 @@ func TestLeavingEndsTheUpstreamsConnection(t *testing.T) {
 		t.Errorf("before the answer: got %v", err)
 	}
 	s.awaitEnd()
+	s.want("GET", "/kept", "/kept")
+	if _, err := s.fetch(waiting, "GET", "/unsent"); !errors.Is(err, context.Canceled) {
+		t.Errorf("before the request: got %v", err)
+	}
 
 	reading, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -238,7 +242,7 @@ func TestLeavingEndsTheUpstreamsConnection(t *testing.T) {
 		stop(res.Body)
 		s.awaitEnd()
 	}
-	s.wantCounts(3, 4)
+	s.wantCounts(3, 5)
 }
 
 func TestTimeoutBoundsOnlyTheHead(t *testing.T) {

@@ -18,7 +18,7 @@ const linger = 500 * time.Millisecond
 // so a stream may be quiet, and may last, for any time.
 func cutStalls(timeout time.Duration, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		d := &download{ResponseWriter: w, control: *http.NewResponseController(w), timeout: timeout}
+		d := &download{ResponseWriter: w, control: *http.NewResponseController(w), timeout: timeout, bare: r.ProtoMajor == 1 && r.TLS == nil}
 		if r.ContentLength != 0 {
 			d.upload = &upload{ReadCloser: r.Body, control: &d.control, timeout: timeout, http1: r.ProtoMajor == 1}
 			defer d.upload.stopTiming()
@@ -33,10 +33,12 @@ func cutStalls(timeout time.Duration, next http.Handler) http.Handler {
 // download is the response, with a deadline on each write.
 type download struct {
 	http.ResponseWriter
-	control http.ResponseController
-	timeout time.Duration
-	upload  *upload // nil if the request has no body
-	duplex  bool
+	control  http.ResponseController
+	timeout  time.Duration
+	upload   *upload // nil if the request has no body
+	duplex   bool
+	bare     bool      // HTTP/1 in the clear
+	deadline time.Time // for writes; zero if there is none
 }
 
 func (d *download) Unwrap() http.ResponseWriter { return d.ResponseWriter }
@@ -73,26 +75,43 @@ func (d *download) answerUpload() {
 }
 
 func (d *download) Write(p []byte) (int, error) {
-	d.startTiming()
+	d.startTiming(d.timeout)
 	defer d.stopTiming()
 	return d.ResponseWriter.Write(p)
 }
 
 func (d *download) FlushError() error {
-	d.startTiming()
+	d.startTiming(d.timeout)
 	defer d.stopTiming()
 	return d.control.Flush()
 }
 
-func (d *download) startTiming() { _ = d.control.SetWriteDeadline(time.Now().Add(d.timeout)) }
-func (d *download) stopTiming()  { _ = d.control.SetWriteDeadline(time.Time{}) }
+// startTiming gives writes at least timeout. A little more lets a short response make do with one timer.
+func (d *download) startTiming(timeout time.Duration) {
+	const slack = 10 * time.Millisecond
+	if d.deadline.IsZero() || time.Until(d.deadline) < timeout {
+		d.deadline = time.Now().Add(timeout + slack)
+		_ = d.control.SetWriteDeadline(d.deadline)
+	}
+}
+
+// stopTiming has work only under HTTP/2, where a deadline resets the stream even if no write
+// is waiting, and under TLS, which makes writes of its own.
+func (d *download) stopTiming() {
+	if !d.bare {
+		d.deadline = time.Time{}
+		_ = d.control.SetWriteDeadline(d.deadline)
+	}
+}
 
 // finish bounds what net/http does after the handler: it drops the rest of the
 // request's body and writes the rest of the response.
 func (d *download) finish() {
+	timeout := d.timeout
 	if u := d.upload; u != nil {
 		u.stopTiming()
 		if u.blocksConnection() {
+			timeout += linger
 			_ = d.control.SetReadDeadline(time.Now().Add(linger))
 			if d.duplex {
 				// The transport may be in a read. Left to interrupt it,
@@ -102,7 +121,7 @@ func (d *download) finish() {
 			}
 		}
 	}
-	_ = d.control.SetWriteDeadline(time.Now().Add(linger + d.timeout))
+	d.startTiming(timeout)
 }
 
 // upload is the request's body, with a deadline on each read. The transport
