@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/go-chi/httprate"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/weirhttp"
 )
 
@@ -18,24 +20,30 @@ func benchMiddleware(h *harness) error {
 	t := &table{
 		title: "HTTP middleware",
 		note: "Time added to a bare handler, keyed on the address, over 10k clients on 1 CPU. Both send X-RateLimit-*. " +
-			"Weir also sends the IETF fields, and a JSON body when it refuses.",
+			"Weir also sends the IETF fields, and a JSON body when it refuses. The floor sets five constant headers and a context value, and limits nothing.",
 		columns: []string{"algorithm", "case", "Weir ns", "allocations", "httprate ns", "its allocations", "ratio", "target", "result"},
 	}
 	algorithms := []string{"token bucket", "sliding counter"}
 	for _, c := range []struct {
 		label         string
 		count, status int
-	}{{"admitted", 1_000_000, http.StatusOK}, {"refused", 1, http.StatusTooManyRequests}} {
+		standings     int
+	}{
+		{"admitted", 1_000_000, http.StatusOK, 1},
+		{"admitted, each answer unlike the last", 1_000_000, http.StatusOK, 7},
+		{"refused", 1, http.StatusTooManyRequests, 1},
+	} {
 		if !h.wants(c.label) {
 			continue
 		}
 		app := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 		limit := fmt.Sprintf("%d/24h", c.count)
 		times, err := h.race(load{1, 1},
-			serving("bare handler", app, http.StatusOK, false),
-			serving("httprate", httprate.LimitBy(c.count, 24*time.Hour, peerAddress)(app), c.status, true),
-			serving(algorithms[0], weirhttp.PerIP(limit)(app), c.status, true),
-			serving(algorithms[1], weirhttp.PerIP(limit+" sliding-window")(app), c.status, true))
+			serving("bare handler", app, http.StatusOK, false, 1),
+			serving("httprate", httprate.LimitBy(c.count, 24*time.Hour, peerAddress)(app), c.status, true, c.standings),
+			serving(algorithms[0], weirhttp.PerIP(limit)(app), c.status, true, c.standings),
+			serving(algorithms[1], weirhttp.PerIP(limit+" sliding-window")(app), c.status, true, c.standings),
+			serving("floor", constantHeaders(app), http.StatusOK, true, 1))
 		if err != nil {
 			return err
 		}
@@ -47,13 +55,29 @@ func benchMiddleware(h *harness) error {
 			t.add(name, c.label, own.nsCell(), own.allocsCell(), peer.nsCell(), peer.allocsCell(),
 				ratioCell(peer.ns/own.ns), "2x as fast", metCell(peer.ns >= 2*own.ns))
 		}
+		if peer, floor := added(1), added(4); c.label == "admitted" {
+			t.add("none: the floor", c.label, floor.nsCell(), floor.allocsCell(), peer.nsCell(), peer.allocsCell(), ratioCell(peer.ns/floor.ns), "", "")
+		}
 	}
 	h.print(t)
 	return nil
 }
 
-// serving has clients take turns at app, after an untimed first request from each.
-func serving(name string, app http.Handler, status int, limited bool) contestant {
+// constantHeaders does what Weir's middleware has to do besides deciding and formatting.
+func constantHeaders(next http.Handler) http.Handler {
+	type key struct{}
+	values := header.Fields{"1", "1", "1", "1", "1"}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		for i, name := range &header.FieldNames {
+			h[name] = values[i : i+1 : i+1]
+		}
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), key{}, &values)))
+	})
+}
+
+// serving has clients take turns at app, after untimed requests that leave them in so many different standings.
+func serving(name string, app http.Handler, status int, limited bool, standings int) contestant {
 	clients := make([]string, 10_000)
 	r, w := httptest.NewRequest(http.MethodGet, "/", nil), &discardWriter{header: http.Header{}}
 	serve := func(client string) {
@@ -63,7 +87,9 @@ func serving(name string, app http.Handler, status int, limited bool) contestant
 	}
 	for i := range clients {
 		clients[i] = fmt.Sprintf("198.18.%d.%d:40000", i/256, i%256)
-		serve(clients[i])
+		for range 1 + 10*(i%standings) {
+			serve(clients[i])
+		}
 	}
 	next := 0
 	return contestant{name, func(_, n int) error {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,30 +12,53 @@ import (
 // ParseAddr reads a client's address, with or without a port or brackets. The
 // result has no zone, and an IPv4-mapped address comes back as IPv4.
 func ParseAddr(s string) (netip.Addr, bool) {
-	addr, _ := parseAddr(s)
-	return addr, addr.IsValid()
-}
-
-// parseAddr also returns the part of s that spells the address.
-func parseAddr(s string) (netip.Addr, string) {
 	host, port := s, ""
 	if strings.HasPrefix(s, "[") {
 		end := strings.IndexByte(s, ']')
 		if end < 0 {
-			return netip.Addr{}, ""
+			return netip.Addr{}, false
 		}
 		host, port = s[1:end], s[end+1:]
 	} else if i := strings.IndexByte(s, ':'); i >= 0 && strings.IndexByte(s[i+1:], ':') < 0 {
 		host, port = s[:i], s[i:]
 	}
 	if port != "" && !isPort(port) {
-		return netip.Addr{}, ""
+		return netip.Addr{}, false
 	}
 	addr, err := netip.ParseAddr(host)
 	if err != nil {
+		return netip.Addr{}, false
+	}
+	return addr.Unmap().WithZone(""), true
+}
+
+// parseIPv4 is ParseAddr in one pass for nearly every peer: an IPv4 address, perhaps
+// with a port. For any other text, host is "".
+func parseIPv4(s string) (addr netip.Addr, host string) {
+	var all uint32
+	at := 0
+	for field := range 4 {
+		if field > 0 {
+			if at == len(s) || s[at] != '.' {
+				return netip.Addr{}, ""
+			}
+			at++
+		}
+		start, n := at, uint32(0)
+		for ; at < len(s) && s[at]-'0' <= 9 && n <= 255; at++ {
+			n = 10*n + uint32(s[at]-'0')
+		}
+		if at == start || n > 255 || s[start] == '0' && at > start+1 {
+			return netip.Addr{}, ""
+		}
+		all = all<<8 | n
+	}
+	if at < len(s) && !isPort(s[at:]) {
 		return netip.Addr{}, ""
 	}
-	return addr.Unmap().WithZone(""), host
+	var octets [4]byte
+	binary.BigEndian.PutUint32(octets[:], all)
+	return netip.AddrFrom4(octets), s[:at]
 }
 
 func isPort(s string) bool { return s[0] == ':' && isDigits(s[1:]) }

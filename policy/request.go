@@ -98,7 +98,7 @@ func (q *request) respell(a *Attribute, from int) {
 	switch a.Kind {
 	case KindPlain:
 	case KindIP:
-		q.texts = append(q.texts[:from], q.readAddr(q.only(a, values)))
+		values[0], q.texts = q.readAddr(q.only(a, values)), q.texts[:from+1]
 	case KindPath:
 		q.path.set(q.only(a, values))
 		q.texts = append(q.texts[:from], q.path.all[0])
@@ -125,7 +125,10 @@ func (q *request) only(a *Attribute, values []string) string {
 // IPv6 address's /64, all of which one subscriber holds.
 func (q *request) readAddr(text string) string {
 	var host string
-	q.addr, host = parseAddr(strings.TrimSpace(text))
+	if q.addr, host = parseIPv4(text); host != "" {
+		return host // it has no other spelling
+	}
+	q.addr, _ = ParseAddr(strings.TrimSpace(text))
 	switch {
 	case !q.addr.IsValid():
 		if text != "" {
@@ -134,10 +137,8 @@ func (q *request) readAddr(text string) string {
 		return ""
 	case q.addr.Is6():
 		return q.keep(netip.PrefixFrom(q.addr, 64).Masked().AppendTo(q.scratch[:0]))
-	case strings.IndexByte(host, ':') >= 0:
-		return q.keep(q.addr.AppendTo(q.scratch[:0]))
 	}
-	return host // netip reads only one spelling of an IPv4 address
+	return q.keep(q.addr.AppendTo(q.scratch[:0]))
 }
 
 const arenaSize = 1024

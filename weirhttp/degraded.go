@@ -33,7 +33,7 @@ func (x *exchange) markDegraded(rules []string) {
 	names := strings.Join(rules, ", ")
 	h.Set(HeaderDegraded, names)
 	x.writer.degraded = &names
-	x.ctx.verdict.route = &route{x.ctx.verdict.whole().Upstream, rules}
+	x.ctx.verdict.setDegraded(rules)
 	// A proxy drops the headers that Connection lists.
 	options := strings.Split(strings.Join(h["Connection"], ","), ",")
 	isOurs := func(option string) bool { return strings.EqualFold(header.TrimSpace(option), HeaderDegraded) }

@@ -62,6 +62,7 @@ func (gs *gates) wrap(next http.Handler) http.Handler {
 
 // An exchange is all that one request needs, in one allocation. It is never
 // pooled, since a handler may keep its request, context or headers for ever.
+// Past 512 bytes, Go allocates it in a slower way.
 type exchange struct {
 	ctx     requestContext
 	writer  writer

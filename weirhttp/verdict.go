@@ -51,36 +51,48 @@ func SetCost(ctx context.Context, cost int64) bool {
 
 // keptVerdict is a [Verdict] as every request carries it, with the rare parts set aside.
 type keptVerdict struct {
-	weir.Decision
-	delay time.Duration
-	never error
-	route *route // nil unless there is an upstream or a degraded rule
+	name             string
+	limit, remaining int64
+	resetAfter       time.Duration
+	rare             *rareVerdict // nil if the request simply goes ahead
 }
 
-type route struct {
-	upstream string
-	degraded []string
+type rareVerdict struct {
+	refused           bool
+	retryAfter, delay time.Duration
+	never             error
+	upstream          string
+	degraded          []string
 }
 
 // fill copies what a handler may keep, since a policy's verdict is reused.
 func (v *keptVerdict) fill(from *policy.Verdict, tightest *policy.Standing) {
-	v.Allowed, v.Name, v.RetryAfter = from.Allowed, from.RefusedBy, from.RetryAfter
-	v.delay, v.never = from.Delay, from.Never
-	if tightest != nil {
-		v.Name, v.Limit = tightest.Rule, tightest.Limit.Capacity()
-		v.Remaining, v.ResetAfter = tightest.Remaining, tightest.ResetAfter
-	} else if v.Allowed {
-		v.Remaining = math.MaxInt64
+	switch {
+	case tightest != nil:
+		v.name, v.limit = tightest.Rule, tightest.Limit.Capacity()
+		v.remaining, v.resetAfter = tightest.Remaining, tightest.ResetAfter
+	case from.Allowed:
+		v.remaining = math.MaxInt64
+	default:
+		v.name = from.RefusedBy
 	}
-	if from.Upstream != "" {
-		v.route = &route{upstream: from.Upstream}
+	if !from.Allowed || from.Delay > 0 || from.Upstream != "" {
+		v.rare = &rareVerdict{refused: !from.Allowed, retryAfter: from.RetryAfter, delay: from.Delay, never: from.Never, upstream: from.Upstream}
 	}
 }
 
+func (v *keptVerdict) setDegraded(rules []string) {
+	if v.rare == nil {
+		v.rare = new(rareVerdict)
+	}
+	v.rare.degraded = rules
+}
+
 func (v *keptVerdict) whole() Verdict {
-	whole := Verdict{Decision: v.Decision, Delay: v.delay, Never: v.never}
-	if v.route != nil {
-		whole.Upstream, whole.Degraded = v.route.upstream, v.route.degraded
+	whole := Verdict{Decision: weir.Decision{Allowed: true, Name: v.name, Limit: v.limit, Remaining: v.remaining, ResetAfter: v.resetAfter}}
+	if r := v.rare; r != nil {
+		whole.Allowed, whole.RetryAfter = !r.refused, r.retryAfter
+		whole.Delay, whole.Never, whole.Upstream, whole.Degraded = r.delay, r.never, r.upstream, r.degraded
 	}
 	return whole
 }

@@ -5,6 +5,7 @@ package header
 import (
 	"math/bits"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/weir/weir"
@@ -47,80 +48,133 @@ func QuotasOf(pol *policy.Policy) []Quota {
 	return quotas
 }
 
-// Format sets f for v, as parts of one string. tightest is v.Tightest().
+// A formatter keeps its last answer, which a flood, and every client that
+// is far from its limits, gets again for the rest of the second.
+type formatter struct {
+	fields Fields
+	reset  int64
+	// tightest is the place in items of the one that X-RateLimit-* shows.
+	tightest int
+	items    []item
+}
+
+// An item is all that the headers say of one rule.
+type item struct {
+	quota                   *Quota // nil if the limit is not the one formatted ahead
+	remaining, window, cost int64
+}
+
+var formatters = sync.Pool{New: func() any { return new(formatter) }}
+
+// Format sets f for v. tightest is v.Tightest().
 func (f *Fields) Format(quotas []Quota, v *policy.Verdict, tightest *policy.Standing) {
 	if tightest == nil {
 		return
 	}
-	now := time.Now()
-	var ends [FieldCount]int
-	b := make([]byte, 0, 256)
-	b = strconv.AppendInt(b, tightest.Limit.Capacity(), 10)
-	ends[Limit] = len(b)
-	b = strconv.AppendInt(b, tightest.Remaining, 10)
-	ends[Remaining] = len(b)
-	b = strconv.AppendInt(b, resetTime(tightest, now), 10)
-	ends[Reset] = len(b)
-	for i := range v.Limits {
-		if s := &v.Limits[i]; s.Shown {
-			b = appendStanding(appendSeparator(b, ends[Reset]), s, v)
-		}
+	m, now := formatters.Get().(*formatter), time.Now()
+	if changed := m.update(quotas, v, tightest, now); changed {
+		m.format(v, tightest, now)
 	}
-	ends[Standing] = len(b)
+	*f = m.fields
+	formatters.Put(m)
+}
+
+// update gives m the numbers of v, and reports whether its fields may be out of date.
+func (m *formatter) update(quotas []Quota, v *policy.Verdict, tightest *policy.Standing, now time.Time) (changed bool) {
+	reset, n := resetTime(tightest, now), 0
+	m.reset, changed = reset, reset != m.reset
 	for i := range v.Limits {
 		s := &v.Limits[i]
 		if !s.Shown {
 			continue
 		}
-		b = appendSeparator(b, ends[Standing])
-		if q := &quotas[s.Index]; q.limit == s.Limit {
-			b = append(b, q.item...)
-		} else {
-			b = appendQuota(b, s.Rule, s.Limit, now)
+		next := item{&quotas[s.Index], s.Remaining, windowOf(s, v), s.Cost}
+		if next.quota.limit != s.Limit {
+			next.quota, changed = nil, true
 		}
+		if n == len(m.items) || m.items[n] != next {
+			m.items, changed = append(m.items[:n], next), true
+		}
+		if s == tightest && m.tightest != n {
+			m.tightest, changed = n, true
+		}
+		n++
 	}
+	if n < len(m.items) {
+		m.items, changed = m.items[:n], true
+	}
+	return changed
+}
+
+// format sets m's fields, as parts of one string.
+func (m *formatter) format(v *policy.Verdict, tightest *policy.Standing, now time.Time) {
+	var ends [FieldCount]int
+	b, policies := make([]byte, 0, 256), make([]byte, 0, 128)
+	b = strconv.AppendInt(b, tightest.Limit.Capacity(), 10)
+	ends[Limit] = len(b)
+	b = strconv.AppendInt(b, tightest.Remaining, 10)
+	ends[Remaining] = len(b)
+	b = strconv.AppendInt(b, m.reset, 10)
+	ends[Reset] = len(b)
+	items := m.items
+	for i := range v.Limits {
+		s := &v.Limits[i]
+		if !s.Shown {
+			continue
+		}
+		b = appendStanding(appendSeparator(b, ends[Reset]), s, items[0].window)
+		if policies = appendSeparator(policies, 0); items[0].quota != nil {
+			policies = append(policies, items[0].quota.item...)
+		} else {
+			policies = appendQuota(policies, s.Rule, s.Limit, now)
+		}
+		items = items[1:]
+	}
+	ends[Standing] = len(b)
+	b = append(b, policies...)
 	ends[Policy] = len(b)
 
 	all, start := string(b), 0
 	for i, end := range ends {
-		f[i], start = all[start:end], end
+		m.fields[i], start = all[start:end], end
 	}
 }
 
 // resetTime returns the Unix second by which s is whole again.
 func resetTime(s *policy.Standing, now time.Time) int64 {
-	reset := now.Add(s.ResetAfter)
+	fraction := time.Duration(now.Nanosecond()) + s.ResetAfter%time.Second
 	switch s.Limit.Algorithm() {
 	case weir.AlgoFixedWindow, weir.AlgoSlidingWindow, weir.AlgoCalendar:
 		// The store read its clock a moment before now, so a window's
 		// end seems that much later, and must not round up to the next second.
 		const lag = 100 * time.Millisecond
 		if s.Limit.Period()%time.Second == 0 && s.ResetAfter > 0 {
-			reset = reset.Add(-lag)
+			fraction -= lag
 		}
 	}
-	if reset.Nanosecond() > 0 {
-		return reset.Unix() + 1
+	return now.Unix() + int64(s.ResetAfter/time.Second) + Seconds(fraction)
+}
+
+// windowOf returns the seconds that RateLimit gives for s.
+func windowOf(s *policy.Standing, v *policy.Verdict) int64 {
+	switch {
+	case v.Allowed || v.Never != nil:
+		return Seconds(s.ResetAfter)
+	case s.Refused:
+		return RetrySeconds(s.RetryAfter)
 	}
-	return reset.Unix()
+	return min(Seconds(s.ResetAfter), RetrySeconds(v.RetryAfter)) // Retry-After is never less than a window
 }
 
 // appendStanding appends an item of RateLimit. The drafts name its two numbers
 // differently (r and t, then a and w), and each ignores the other's.
-func appendStanding(b []byte, s *policy.Standing, v *policy.Verdict) []byte {
+func appendStanding(b []byte, s *policy.Standing, window int64) []byte {
 	b = append(appendQuoted(b, s.Rule), ";a="...)
 	start := len(b)
 	b = strconv.AppendInt(b, s.Remaining, 10)
 	available := b[start:]
 	if s.Limit.Algorithm() == weir.AlgoConcurrent {
 		return append(append(b, ";r="...), available...)
-	}
-	window := Seconds(s.ResetAfter)
-	if !v.Allowed && v.Never == nil { // Retry-After is never less than a window
-		window = min(window, RetrySeconds(v.RetryAfter))
-		if s.Refused {
-			window = RetrySeconds(s.RetryAfter)
-		}
 	}
 	b = append(b, ";w="...)
 	start = len(b)

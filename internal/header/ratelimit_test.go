@@ -1,0 +1,80 @@
+package header
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+)
+
+func TestAKeptAnswerIsNeverGivenForOtherNumbers(t *testing.T) {
+	limits := []weir.Limit{weir.MustLimit("5/s"), weir.MustLimit("5/min fixed-window"), weir.MustLimit("5 concurrent"), weir.MustLimit("5/month")}
+	var policies [2]struct {
+		rules  []policy.Rule
+		quotas []Quota
+	}
+	for i := range policies {
+		p := &policies[i]
+		for j, l := range limits {
+			p.rules = append(p.rules, policy.Rule{Name: string(rune('a' + i*len(limits) + j)), Limit: l})
+		}
+		pol, err := policy.New(policy.Config{Rules: p.rules})
+		if err != nil {
+			t.Fatal(err)
+		}
+		p.quotas = QuotasOf(pol)
+	}
+
+	// Each step changes one thing at most, which is what a kept answer could miss.
+	var (
+		random          = rand.New(rand.NewPCG(1, 2))
+		now             = time.Unix(1_800_000_000, 0)
+		v               = &policy.Verdict{Limits: make([]policy.Standing, len(limits))}
+		kept            formatter
+		in, first, hits int
+	)
+	for i, l := range limits {
+		v.Limits[i] = policy.Standing{Index: i, Limit: l}
+	}
+	for step := range 50_000 {
+		s, n := &v.Limits[random.IntN(len(limits))], random.IntN(2)
+		wait := time.Duration(n) * 2500 * time.Millisecond
+		changes := []func(){
+			func() { in = n },
+			func() { first = s.Index },
+			func() { now = now.Add(wait / 4) },
+			func() { v.Allowed = n == 0 },
+			func() { v.RetryAfter = wait },
+			func() { s.Shown = n == 0 },
+			func() { s.Refused = n == 0 },
+			func() { s.Remaining = int64(n) },
+			func() { s.Cost = int64(n) },
+			func() { s.ResetAfter = wait },
+			func() { s.RetryAfter = wait },
+			func() { s.Limit = limits[s.Index*n] },
+		}
+		changes[random.IntN(len(changes))]()
+		for i := range v.Limits {
+			v.Limits[i].Rule = policies[in].rules[i].Name
+		}
+		tightest := &v.Limits[first]
+		tightest.Shown = true
+
+		var fresh formatter
+		fresh.update(policies[in].quotas, v, tightest, now)
+		fresh.format(v, tightest, now)
+		if kept.update(policies[in].quotas, v, tightest, now) {
+			kept.format(v, tightest, now)
+		} else {
+			hits++
+		}
+		if kept.fields != fresh.fields {
+			t.Fatalf("step %d: got %q, want %q", step, kept.fields, fresh.fields)
+		}
+	}
+	if hits == 0 {
+		t.Error("no answer was kept")
+	}
+}
