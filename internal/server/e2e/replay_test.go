@@ -62,7 +62,7 @@ func TestMistakesInRulesAndLogsAreNamed(t *testing.T) {
 		"not both":                                                {"replay", "--policy", bad, "--limit", "1/s"},
 		"can't be used together":                                  {"replay", "--limit", "1/s", "--json", "--decisions"},
 		"no readable line":                                        {"replay", "--limit", "1/s", bad},
-		"gzip header is damaged":                                            {"replay", "--limit", "1/s", weirtest.File(t, "log.gz", "\x1f\x8b\x08\x00")},
+		"gzip header is damaged":                                  {"replay", "--limit", "1/s", weirtest.File(t, "log.gz", "\x1f\x8b\x08\x00")},
 		"only once":                                               {"replay", "--limit", "1/s", "-", "-"},
 	} {
 		if got := weirtest.Run(t, args...); got.ExitCode == 0 || got.Stdout != "" || !strings.Contains(got.Stderr, want) {
