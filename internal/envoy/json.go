@@ -34,7 +34,7 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		resp, err = s.ShouldRateLimit(r.Context(), &req)
 	}
 	if buffer.Reset(); err == nil {
-		body, err = protojson.MarshalOptions{}.MarshalAppend(buffer.AvailableBuffer(), resp)
+		body, err = appendResponse(buffer.AvailableBuffer(), resp)
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
