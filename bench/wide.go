@@ -32,7 +32,7 @@ var wideAlgorithms = []wideAlgorithm{
 	{"leaky bucket", "1G/s queue 1M", "1/8760h queue 0"},
 	{"fixed window", neverSpent + " fixed-window", "1/8760h fixed-window"},
 	{"sliding counter", neverSpent + " sliding-window", "1/8760h sliding-window"},
-	{"sliding log", "100k/10ms sliding-log", "1/8760h sliding-log"},
+	{"sliding log", "100k/1ms sliding-log", "1/8760h sliding-log"},
 	{"calendar quota", "1G/month", "1/month"},
 	{"concurrency", "1000 concurrent", "1 concurrent"},
 }

@@ -52,6 +52,7 @@ func QuotasOf(pol *policy.Policy) []Quota {
 // is far from its limits, gets again for the rest of the second.
 type formatter struct {
 	fields Fields
+	second int64 // in which they were made: a calendar's item changes with the date
 	reset  int64
 	// tightest is the place in items of the one that X-RateLimit-* shows.
 	tightest int
@@ -60,7 +61,8 @@ type formatter struct {
 
 // An item is all that the headers say of one rule.
 type item struct {
-	quota                   *Quota // nil if the limit is not the one formatted ahead
+	quota                   *Quota // stands for the rule
+	limit                   weir.Limit
 	remaining, window, cost int64
 }
 
@@ -82,16 +84,14 @@ func (f *Fields) Format(quotas []Quota, v *policy.Verdict, tightest *policy.Stan
 // update gives m the numbers of v, and reports whether its fields may be out of date.
 func (m *formatter) update(quotas []Quota, v *policy.Verdict, tightest *policy.Standing, now time.Time) (changed bool) {
 	reset, n := resetTime(tightest, now), 0
-	m.reset, changed = reset, reset != m.reset
+	changed = reset != m.reset || now.Unix() != m.second
+	m.reset, m.second = reset, now.Unix()
 	for i := range v.Limits {
 		s := &v.Limits[i]
 		if !s.Shown {
 			continue
 		}
-		next := item{&quotas[s.Index], s.Remaining, windowOf(s, v), s.Cost}
-		if next.quota.limit != s.Limit {
-			next.quota, changed = nil, true
-		}
+		next := item{&quotas[s.Index], s.Limit, s.Remaining, windowOf(s, v), s.Cost}
 		if n == len(m.items) || m.items[n] != next {
 			m.items, changed = append(m.items[:n], next), true
 		}
@@ -123,7 +123,7 @@ func (m *formatter) format(v *policy.Verdict, tightest *policy.Standing, now tim
 			continue
 		}
 		b = appendStanding(appendSeparator(b, ends[Reset]), s, items[0].window)
-		if policies = appendSeparator(policies, 0); items[0].quota != nil {
+		if policies = appendSeparator(policies, 0); items[0].quota.limit == s.Limit {
 			policies = append(policies, items[0].quota.item...)
 		} else {
 			policies = appendQuota(policies, s.Rule, s.Limit, now)

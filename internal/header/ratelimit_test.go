@@ -78,3 +78,26 @@ func TestAKeptAnswerIsNeverGivenForOtherNumbers(t *testing.T) {
 		t.Error("no answer was kept")
 	}
 }
+
+func TestAKeptAnswerFollowsTheLengthOfTheMonth(t *testing.T) {
+	v := &policy.Verdict{Allowed: true, Limits: []policy.Standing{
+		{Rule: "burst", Limit: weir.MustLimit("5/s"), Shown: true},
+		{Rule: "plan", Index: 1, Limit: weir.MustLimit("31/month"), Shown: true},
+	}}
+	var kept formatter
+	quotas, burst, february := make([]Quota, 2), &v.Limits[0], time.Date(2027, time.February, 1, 0, 0, 0, 0, time.UTC)
+	for _, c := range []struct {
+		now  time.Time
+		want string
+	}{
+		{february.Add(-time.Millisecond), `"burst";q=5;w=1, "plan";q=31;w=2678400`},
+		{february, `"burst";q=5;w=1, "plan";q=31;w=2419200`},
+	} {
+		if kept.update(quotas, v, burst, c.now) {
+			kept.format(v, burst, c.now)
+		}
+		if got := kept.fields[Policy]; got != c.want {
+			t.Errorf("at %v: got %s, want %s", c.now, got, c.want)
+		}
+	}
+}
