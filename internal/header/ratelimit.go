@@ -48,8 +48,8 @@ func QuotasOf(pol *policy.Policy) []Quota {
 	return quotas
 }
 
-// A formatter keeps its last answer, which a flood, and every client that
-// is far from its limits, gets again for the rest of the second.
+// A formatter keeps its last answer, and writes only the fields that differ. A flood, and
+// every client that is far from its limits, gets the same answer for the rest of the second.
 type formatter struct {
 	fields Fields
 	second int64 // in which they were made: a calendar's item changes with the date
@@ -57,14 +57,20 @@ type formatter struct {
 	// tightest is the place in items of the one that X-RateLimit-* shows.
 	tightest int
 	items    []item
+	buffer   []byte
 }
 
 // An item is all that the headers say of one rule.
 type item struct {
-	quota                   *Quota // stands for the rule
-	limit                   weir.Limit
-	remaining, window, cost int64
+	quota *Quota // stands for the rule
+	limit weir.Limit
+	numbers
 }
+
+type numbers struct{ remaining, window, cost int64 }
+
+// changes says which parts of an answer differ from the last.
+type changes struct{ limits, numbers, reset bool }
 
 var formatters = sync.Pool{New: func() any { return new(formatter) }}
 
@@ -73,71 +79,93 @@ func (f *Fields) Format(quotas []Quota, v *policy.Verdict, tightest *policy.Stan
 	if tightest == nil {
 		return
 	}
-	m, now := formatters.Get().(*formatter), time.Now()
-	if changed := m.update(quotas, v, tightest, now); changed {
-		m.format(v, tightest, now)
-	}
+	m := formatters.Get().(*formatter)
+	m.format(quotas, v, tightest, time.Now())
 	*f = m.fields
 	formatters.Put(m)
 }
 
-// update gives m the numbers of v, and reports whether its fields may be out of date.
-func (m *formatter) update(quotas []Quota, v *policy.Verdict, tightest *policy.Standing, now time.Time) (changed bool) {
+// update gives m the items of v.
+func (m *formatter) update(quotas []Quota, v *policy.Verdict, tightest *policy.Standing, now time.Time) (changed changes) {
 	reset, n := resetTime(tightest, now), 0
-	changed = reset != m.reset || now.Unix() != m.second
+	changed.reset, changed.limits = reset != m.reset, now.Unix() != m.second
 	m.reset, m.second = reset, now.Unix()
 	for i := range v.Limits {
 		s := &v.Limits[i]
 		if !s.Shown {
 			continue
 		}
-		next := item{&quotas[s.Index], s.Limit, s.Remaining, windowOf(s, v), s.Cost}
-		if n == len(m.items) || m.items[n] != next {
-			m.items, changed = append(m.items[:n], next), true
+		if quota := &quotas[s.Index]; n == len(m.items) || m.items[n].quota != quota || m.items[n].limit != s.Limit {
+			m.items, changed.limits = append(m.items[:n], item{quota: quota, limit: s.Limit}), true
+		}
+		if next := (numbers{s.Remaining, windowOf(s, v), s.Cost}); m.items[n].numbers != next {
+			m.items[n].numbers, changed.numbers = next, true
 		}
 		if s == tightest && m.tightest != n {
-			m.tightest, changed = n, true
+			m.tightest, changed.limits = n, true
 		}
 		n++
 	}
 	if n < len(m.items) {
-		m.items, changed = m.items[:n], true
+		m.items, changed.limits = m.items[:n], true
 	}
 	return changed
 }
 
-// format sets m's fields, as parts of one string.
-func (m *formatter) format(v *policy.Verdict, tightest *policy.Standing, now time.Time) {
+// format brings m's fields up to date. The new ones are parts of one string.
+func (m *formatter) format(quotas []Quota, v *policy.Verdict, tightest *policy.Standing, now time.Time) {
+	changed := m.update(quotas, v, tightest, now)
+	if changed == (changes{}) {
+		return
+	}
 	var ends [FieldCount]int
-	b, policies := make([]byte, 0, 256), make([]byte, 0, 128)
-	b = strconv.AppendInt(b, tightest.Limit.Capacity(), 10)
+	b := m.buffer[:0]
+	if changed.limits {
+		b = strconv.AppendInt(b, tightest.Limit.Capacity(), 10)
+	}
 	ends[Limit] = len(b)
 	b = strconv.AppendInt(b, tightest.Remaining, 10)
 	ends[Remaining] = len(b)
-	b = strconv.AppendInt(b, m.reset, 10)
+	if changed.reset {
+		b = strconv.AppendInt(b, m.reset, 10)
+	}
 	ends[Reset] = len(b)
-	items := m.items
+	for i := range v.Limits {
+		if s := &v.Limits[i]; s.Shown {
+			b = appendStanding(appendSeparator(b, ends[Reset]), s, windowOf(s, v))
+		}
+	}
+	ends[Standing] = len(b)
+	if changed.limits {
+		b = appendQuotas(b, quotas, v, now)
+	}
+	ends[Policy] = len(b)
+
+	all, start := string(b), 0
+	for i, end := range ends {
+		if end > start {
+			m.fields[i], start = all[start:end], end
+		}
+	}
+	m.buffer = b
+}
+
+// appendQuotas appends RateLimit-Policy.
+func appendQuotas(b []byte, quotas []Quota, v *policy.Verdict, now time.Time) []byte {
+	start := len(b)
 	for i := range v.Limits {
 		s := &v.Limits[i]
 		if !s.Shown {
 			continue
 		}
-		b = appendStanding(appendSeparator(b, ends[Reset]), s, items[0].window)
-		if policies = appendSeparator(policies, 0); items[0].quota.limit == s.Limit {
-			policies = append(policies, items[0].quota.item...)
+		b = appendSeparator(b, start)
+		if q := &quotas[s.Index]; q.limit == s.Limit {
+			b = append(b, q.item...)
 		} else {
-			policies = appendQuota(policies, s.Rule, s.Limit, now)
+			b = appendQuota(b, s.Rule, s.Limit, now)
 		}
-		items = items[1:]
 	}
-	ends[Standing] = len(b)
-	b = append(b, policies...)
-	ends[Policy] = len(b)
-
-	all, start := string(b), 0
-	for i, end := range ends {
-		m.fields[i], start = all[start:end], end
-	}
+	return b
 }
 
 // resetTime returns the Unix second by which s is whole again.

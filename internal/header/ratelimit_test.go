@@ -29,11 +29,11 @@ func TestAKeptAnswerIsNeverGivenForOtherNumbers(t *testing.T) {
 
 	// Each step changes one thing at most, which is what a kept answer could miss.
 	var (
-		random          = rand.New(rand.NewPCG(1, 2))
-		now             = time.Unix(1_800_000_000, 0)
-		v               = &policy.Verdict{Limits: make([]policy.Standing, len(limits))}
-		kept            formatter
-		in, first, hits int
+		random    = rand.New(rand.NewPCG(1, 2))
+		now       = time.Unix(1_800_000_000, 0)
+		v         = &policy.Verdict{Limits: make([]policy.Standing, len(limits))}
+		kept      formatter
+		in, first int
 	)
 	for i, l := range limits {
 		v.Limits[i] = policy.Standing{Index: i, Limit: l}
@@ -63,19 +63,14 @@ func TestAKeptAnswerIsNeverGivenForOtherNumbers(t *testing.T) {
 		tightest.Shown = true
 
 		var fresh formatter
-		fresh.update(policies[in].quotas, v, tightest, now)
-		fresh.format(v, tightest, now)
-		if kept.update(policies[in].quotas, v, tightest, now) {
-			kept.format(v, tightest, now)
-		} else {
-			hits++
-		}
+		fresh.format(policies[in].quotas, v, tightest, now)
+		kept.format(policies[in].quotas, v, tightest, now)
 		if kept.fields != fresh.fields {
 			t.Fatalf("step %d: got %q, want %q", step, kept.fields, fresh.fields)
 		}
 	}
-	if hits == 0 {
-		t.Error("no answer was kept")
+	if n := testing.AllocsPerRun(10, func() { kept.format(policies[in].quotas, v, &v.Limits[first], now) }); n > 0 {
+		t.Errorf("the same answer again took %v allocations", n)
 	}
 }
 
@@ -93,9 +88,7 @@ func TestAKeptAnswerFollowsTheLengthOfTheMonth(t *testing.T) {
 		{february.Add(-time.Millisecond), `"burst";q=5;w=1, "plan";q=31;w=2678400`},
 		{february, `"burst";q=5;w=1, "plan";q=31;w=2419200`},
 	} {
-		if kept.update(quotas, v, burst, c.now) {
-			kept.format(v, burst, c.now)
-		}
+		kept.format(quotas, v, burst, c.now)
 		if got := kept.fields[Policy]; got != c.want {
 			t.Errorf("at %v: got %s, want %s", c.now, got, c.want)
 		}
