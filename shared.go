@@ -27,8 +27,11 @@ type bound struct {
 	cancel context.CancelFunc
 }
 
-// A deadline is a context that callers who cannot be cancelled share for a millisecond,
-// which saves each a timer.
+// A caller that is cancelled while it waits sits out a timeout up to this long. That
+// lets it share a deadline, and it learns whether it was charged.
+const shortTimeout = 100 * time.Millisecond
+
+// A deadline is a context that callers share for a millisecond, which saves each a timer.
 type deadline struct {
 	ctx     context.Context
 	timeout time.Duration
@@ -46,7 +49,7 @@ func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
 	for i := range ops {
 		timeout = min(timeout, ops[i].limiter.timeout)
 	}
-	if b.caller.Done() != nil {
+	if b.needsOwn(timeout) {
 		b.ctx, b.cancel = context.WithTimeoutCause(b.caller, timeout, ErrStoreUnavailable)
 		return b.ctx
 	}
@@ -58,6 +61,13 @@ func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
 	}
 	b.ctx = d.ctx
 	return b.ctx
+}
+
+func (b *bound) needsOwn(timeout time.Duration) bool {
+	if deadline, ok := b.caller.Deadline(); ok && time.Until(deadline) < timeout {
+		return true
+	}
+	return b.caller.Err() != nil || timeout > shortTimeout && b.caller.Done() != nil
 }
 
 func (b *bound) end() {
