@@ -115,8 +115,13 @@ func (f *fleet) steady() {
 	f.awaitNodes("a node to find Redis", func(m map[string]float64) bool { return m["weir_store_up"] == 1 })
 	f.lastSteady = time.Now()
 	figures := figuresIn(f.redis.Primary.Text("INFO"), ":")
-	keys, _ := f.redis.Primary.Do("DBSIZE").AsInt64()
-	figures["keys"] = float64(keys)
+	for _, key := range f.redis.Primary.Keys() {
+		if strings.Contains(key, "ticket") {
+			figures["ticket keys"]++
+		} else {
+			figures["keys"]++
+		}
+	}
 	f.redisReadings = append(f.redisReadings, reading{f.lastSteady, figures})
 }
 

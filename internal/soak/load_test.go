@@ -46,7 +46,7 @@ func load(ctx context.Context, f *fleet, random *rand.Rand) []answer {
 		} else if random.Float64() < oneOffShare {
 			a.key = fmt.Sprint("once-", serial)
 		}
-		settler, hold := f.pick(random), between(random, 100*time.Millisecond, 900*time.Millisecond)
+		settler, hold := random.IntN(len(f.nodes)), between(random, 100*time.Millisecond, 900*time.Millisecond)
 		requests.Go(func() {
 			var ticket string
 			a.from = time.Now()
@@ -55,7 +55,7 @@ func load(ctx context.Context, f *fleet, random *rand.Rand) []answer {
 			if ticket != "" {
 				time.Sleep(hold)
 				a.released = time.Now()
-				post(settler.API+"/v1/settle", fmt.Sprintf(`{"ticket":%q}`, ticket))
+				settle(f, settler, ticket)
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -64,6 +64,17 @@ func load(ctx context.Context, f *fleet, random *rand.Rand) []answer {
 	}
 	requests.Wait()
 	return answers
+}
+
+// settle tries one node after another, since a ticket that is dropped keeps its keys for 15 minutes.
+func settle(f *fleet, first int, ticket string) {
+	for try := range 60 {
+		n := f.nodes[(first+try)%len(f.nodes)].Load()
+		if status, _ := post(n.API+"/v1/settle", fmt.Sprintf(`{"ticket":%q}`, ticket)); status != 0 && status != http.StatusServiceUnavailable {
+			return
+		}
+		time.Sleep(500 * time.Millisecond)
+	}
 }
 
 // post returns status 0 if no whole answer came.

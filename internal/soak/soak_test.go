@@ -132,7 +132,8 @@ func checkLevels(t *testing.T, f *fleet, run span) {
 		{"node heap goal MiB", "go_memstats_next_gc_bytes", survivor, mib, 0},
 		{"node goroutines", "go_goroutines", survivor, 1, 2},
 		{"node open files", "process_open_fds", survivor, 1, 2},
-		{"Redis keys", "keys", f.redisReadings, 1, 50},
+		{"Redis count keys", "keys", f.redisReadings, 1, 50},
+		{"Redis ticket keys", "ticket keys", f.redisReadings, 1, 50},
 		{"Redis MiB", "used_memory", f.redisReadings, mib, 0.5},
 		{"Redis clients", "connected_clients", f.redisReadings, 1, 2},
 	} {
