@@ -73,10 +73,12 @@ func FreePort(tb TB) int {
 		if _, taken := portsGiven.LoadOrStore(port, true); taken {
 			continue
 		}
-		if l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
-			l.Close()
+		// Not by listening: a process forked at that moment would hold the port for a while.
+		conn, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(port))
+		if err != nil {
 			return port
 		}
+		conn.Close()
 	}
 	tb.Fatalf("no free port")
 	return 0
