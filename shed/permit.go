@@ -2,8 +2,11 @@ package shed
 
 import (
 	"container/list"
+	"context"
 	"time"
 )
+
+const inVainRun = 20
 
 // A Permit is an admitted call's place. The first of Begun, Done and Abandon to be called gives
 // the place up and the rest do nothing, from any goroutine. All do nothing on a nil Permit.
@@ -11,6 +14,10 @@ type Permit struct {
 	shedder *Shedder
 	since   time.Time
 	place   *list.Element // nil once given up
+
+	// If it had to wait.
+	waiter *waiter
+	caller context.Context
 }
 
 // Begun says that the response has begun. The time until now is the call's latency,
@@ -35,6 +42,12 @@ func (p *Permit) end(sample bool) {
 	}
 	now := time.Now()
 	s.release(p)
+	// If one client after another waits and then times out in the service, that is an overload too.
+	if p.waiter == nil || p.caller.Err() == nil {
+		s.inVain = 0
+	} else if s.inVain++; s.inVain >= inVainRun {
+		s.noteOverload(now, p.waiter.priority)
+	}
 	if sample {
 		latency := min(now.Sub(p.since), s.learner.longestHold())
 		s.learner.observe(now, latency, s.inFlight.Len(), s.queue.overloaded(now, Low))

@@ -8,6 +8,7 @@ import (
 const (
 	priorities = int(Critical-Low) + 1
 	maxQueued  = 10_000
+	calmSpells = 10 // how long after an overload, in lengths of its last spell, a queue is taken for its return
 
 	// A burst may wait burstLatencies times the service's latency, within these bounds.
 	burstLatencies = 20
@@ -72,6 +73,15 @@ func (q *queue) best(now time.Time) *waiter {
 	w := q.lanes[i].Front().Value.(*waiter)
 	if q.overloaded(now, w.priority) {
 		return w.lane.Back().Value.(*waiter)
+	}
+	if last := q.overloads[0]; now.Sub(last.until) < calmSpells*last.until.Sub(last.since) {
+		return w
+	}
+	// In a mere burst weight does not count, or a slightly heavier caller would wait out all the others.
+	for heavier := i - i%tiers; heavier < i; heavier++ {
+		if first := q.lanes[heavier].Front(); first != nil && first.Value.(*waiter).since.Before(w.since) {
+			w = first.Value.(*waiter)
+		}
 	}
 	return w
 }

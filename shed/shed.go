@@ -41,6 +41,7 @@ type Shedder struct {
 	queue          queue
 	inFlight       list.List // of *Permit, oldest first
 	admitted, shed uint64
+	inVain         int // calls in a row that waited, were admitted, and lost their client
 }
 
 // New returns a Shedder that has yet to learn its service.
@@ -96,6 +97,7 @@ func (s *Shedder) await(ctx context.Context, w *waiter, patience time.Duration) 
 	if w.permit == nil {
 		return nil, ErrOverloaded
 	}
+	w.permit.waiter, w.permit.caller = w, ctx
 	return w.permit, nil
 }
 
@@ -150,11 +152,15 @@ func (s *Shedder) release(p *Permit) {
 
 func (s *Shedder) refuse(now time.Time, w *waiter) {
 	s.shed++
+	s.noteOverload(now, w.priority)
+	s.queue.remove(w)
+}
+
+func (s *Shedder) noteOverload(now time.Time, priority Priority) {
 	if !s.queue.overloaded(now, Low) {
 		s.learner.restart(now, 0) // what came before the overload says nothing of capacity
 	}
-	s.queue.noteShed(now, w.priority, s.learner.base, s.learner.capacity())
-	s.queue.remove(w)
+	s.queue.noteShed(now, priority, s.learner.base, s.learner.capacity())
 }
 
 // Stats is a Shedder's state at one moment.
