@@ -7,6 +7,7 @@ import (
 
 const (
 	firstLimit    = 32
+	easeReadings  = 2  // with no wait, after which a queue may be a mere burst
 	startReadings = 24 // that find room end the start: enough for slow calls to show
 
 	// The limit, as a multiple of the calls in flight that are at work rather than waiting.
@@ -34,6 +35,7 @@ type learner struct {
 
 	last       reading // in a probe, the last that still had a queue
 	readings   int
+	atEase     int           // readings in which no call waited
 	starting   int           // readings left of the start, in which the limit doubles until a queue shows
 	first      time.Duration // the first typical latency
 	flat       int           // readings in a row, in overload, that showed no queue
@@ -60,6 +62,9 @@ func (l *learner) observe(now time.Time, latency time.Duration, inFlight int, sh
 	}
 	if l.readings++; l.readings == 1 {
 		l.base, l.first, l.starting = r.latency, r.typical, startReadings
+	}
+	if !r.full {
+		l.atEase++
 	}
 	if shedding || r.typical > 2*l.first {
 		l.starting = 0

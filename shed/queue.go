@@ -64,8 +64,9 @@ func (q *queue) remove(w *waiter) {
 	close(w.decided)
 }
 
-// best returns the next to serve. The queue must not be empty.
-func (q *queue) best(now time.Time) *waiter {
+// best returns the next to serve. The queue must not be empty. Unless the service has been
+// seen at ease, the queue is taken for an overload.
+func (q *queue) best(now time.Time, seenAtEase bool) *waiter {
 	i := len(q.lanes) - 1
 	for q.lanes[i].Len() == 0 {
 		i--
@@ -74,7 +75,7 @@ func (q *queue) best(now time.Time) *waiter {
 	if q.overloaded(now, w.priority) {
 		return w.lane.Back().Value.(*waiter)
 	}
-	if last := q.overloads[0]; now.Sub(last.until) < calmSpells*last.until.Sub(last.since) {
+	if last := q.overloads[0]; !seenAtEase || now.Sub(last.until) < calmSpells*last.until.Sub(last.since) {
 		return w
 	}
 	// In a mere burst weight does not count, or a slightly heavier caller would wait out all the others.

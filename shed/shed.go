@@ -128,7 +128,7 @@ func (s *Shedder) advance(now time.Time) {
 		s.learner.observe(now, longest, s.inFlight.Len(), s.queue.overloaded(now, Low))
 	}
 	for s.queue.length > 0 && s.inFlight.Len() < s.learner.limit {
-		w := s.queue.best(now)
+		w := s.queue.best(now, s.learner.atEase >= easeReadings)
 		if now.Sub(w.since) > s.queue.patience(now, w.priority, s.learner.usual()) {
 			s.refuse(now, w)
 			continue

@@ -76,6 +76,19 @@ func TestOverloadKeepsThroughputAndLatency(t *testing.T) {
 	})
 }
 
+func TestLearnsWithinSecondsWhenItStartsInOverload(t *testing.T) {
+	for seed := range uint64(4) {
+		synctest.Test(t, func(t *testing.T) {
+			m := loadsim.Model{Workers: 8, Latency: 50 * time.Millisecond, Seed: 78 + seed}
+			service := loadsim.NewPool(m.Workers)
+			r := m.Run(loadsim.Load{Times: 2, Warmup: 4 * time.Second, Length: 4 * time.Second}, service, loadsim.Shedding(service))
+			if r.Useful() < 0.9 || r.Slowdown() > 3 {
+				t.Errorf("seed %d: %.1f%% useful, p99 %.2fx", m.Seed, 100*r.Useful(), r.Slowdown())
+			}
+		})
+	}
+}
+
 func TestSettlesWhenCapacityHalvesAndReturns(t *testing.T) {
 	simulate(t, func(t *testing.T, m loadsim.Model, kind loadsim.Kind, run func(loadsim.Load) loadsim.Result) {
 		if m.Latency < 5*time.Millisecond || m.Latency > 100*time.Millisecond {
