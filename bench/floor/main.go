@@ -13,6 +13,7 @@ import (
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 
+	"github.com/weir/weir/internal/gc"
 	"github.com/weir/weir/internal/server/rls"
 )
 
@@ -30,7 +31,8 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := rls.NewServer(admitAll{}) // which also tunes the collector, for both
+	gc.SpaceOut()
+	server := rls.NewServer(admitAll{})
 	go func() { log.Fatal(server.Serve(socket)) }()
 	log.Fatal(http.ListenAndServe(os.Args[2], http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 }

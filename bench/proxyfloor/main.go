@@ -15,7 +15,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/weir/weir/internal/server/rls"
+	"github.com/weir/weir/internal/gc"
 )
 
 func main() {
@@ -32,7 +32,7 @@ func main() {
 	}
 	answer.Header.Del("Date") // net/http writes these two faster by itself
 	answer.Header.Del("Content-Length")
-	rls.SpaceOutCollections()
+	gc.SpaceOut()
 	log.Fatal(http.ListenAndServe(os.Args[1], http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		maps.Copy(w.Header(), answer.Header)
 		w.WriteHeader(answer.StatusCode)

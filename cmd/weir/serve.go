@@ -1,23 +1,19 @@
 package main
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
-	"strings"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/internal/gc"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/api"
 	"github.com/weir/weir/internal/server/proxy"
-	"github.com/weir/weir/internal/server/rls"
 	"github.com/weir/weir/internal/server/sample"
 	"github.com/weir/weir/policy"
 )
@@ -25,11 +21,10 @@ import (
 const demoRequestsPerMinute = 5
 
 func (c *serveCommand) Run() (err error) {
-	ctx, stopListening := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stopListening()
-	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
+	ctx, stop := untilSignal()
+	defer stop()
 
-	rls.SpaceOutCollections()
+	gc.SpaceOut()
 	log := c.logger()
 	stores, err := c.open(c.rules().identity(), log)
 	if err != nil {
@@ -45,15 +40,15 @@ func (c *serveCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := stores.startSaving(ctx, policies.Current(), log); err != nil {
+	if err := stores.startSaving(policies.Current(), log); err != nil {
 		return err
 	}
 	if c.Demo {
-		url, stop, err := sample.Start()
+		url, stopSample, err := sample.Start()
 		if err != nil {
 			return err
 		}
-		defer stop()
+		defer stopSample()
 		if c.Upstream, err = proxy.ParseUpstream(url); err != nil {
 			return err
 		}
@@ -123,15 +118,14 @@ func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, certi
 		}
 		endpoints = append(endpoints, server.Endpoint{
 			Name: "proxy", Address: string(c.Listen), Handler: handler,
-			TLS: certificate, ClientTimeout: c.ClientTimeout, Streams: true,
+			TLS: certificate, ClientTimeout: c.ClientTimeout, MaxConnections: c.MaxConnections, Streams: true,
 		})
 	} else if err := c.validateWithoutProxy(); err != nil {
 		return nil, err
 	}
 	if c.API != off {
-		// A token read from a file usually ends in a newline.
-		handler := api.New(policies, strings.TrimSpace(c.APIToken), stores.health, log)
-		e := server.Endpoint{Name: "api", Address: string(c.API), Handler: handler, ClientTimeout: c.ClientTimeout}
+		handler := api.New(policies, string(c.APIToken), stores.health, log)
+		e := server.Endpoint{Name: "api", Address: string(c.API), Handler: handler, ClientTimeout: c.ClientTimeout, MaxConnections: c.MaxConnections}
 		if c.APITLS {
 			e.TLS = certificate
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/internal/gc"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/rls"
 )
@@ -44,6 +45,7 @@ type process struct {
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, settings *Settings, options Options) error {
+	gc.SpaceOut()
 	settings.warn(options.Log)
 	decisions := settings.Decisions.options(settings.Redis.Timeout, options.FailoverTimeout)
 	decisions.Store, decisions.LocalStore = options.Store, options.LocalStore

@@ -25,7 +25,6 @@ const (
 // NewServer returns a server for service, tuned for many small calls. The options
 // win over its own. Stop it even if it never served, to end its workers.
 func NewServer(service rlsv3.RateLimitServiceServer, opts ...grpc.ServerOption) *grpc.Server {
-	SpaceOutCollections()
 	server := grpc.NewServer(append([]grpc.ServerOption{
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(windowBytes),

@@ -1,9 +1,7 @@
-package rls
+// Package gc tunes the garbage collector for a server's process.
+package gc
 
-import (
-	"os"
-	"sync"
-)
+import "os"
 
 // ballast is never written, so it takes no memory itself. It has the collector wait for
 // this much more garbage: a server's live heap is a few megabytes, and each cycle
@@ -12,10 +10,10 @@ var ballast []byte
 
 const ballastBytes = 32 << 20
 
-// SpaceOutCollections trades some memory for fewer garbage collections, unless the
-// operator has tuned the collector. [NewServer] calls it.
-var SpaceOutCollections = sync.OnceFunc(func() {
+// SpaceOut trades some memory for fewer collections, unless the operator has tuned the
+// collector. A server calls it once, as it starts.
+func SpaceOut() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" && ballast == nil {
 		ballast = make([]byte, ballastBytes)
 	}
-})
+}
