@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,7 +17,7 @@ import (
 // envoyCommand has flags only for what envoyproxy/ratelimit has no variable for.
 type envoyCommand struct {
 	State        string        `placeholder:"DIR" help:"Without Redis: where to save limits of an hour or longer. By default nothing is saved."`
-	MaxMemory    byteSize      `default:"256MiB" help:"The most memory that counts may take in this process."`
+	MaxMemory    byteSize      `default:"${max_memory}" help:"The most memory that counts may take in this process."`
 	StoreTimeout time.Duration `default:"10ms" help:"The longest that a descriptor with on_store_error waits for Redis."`
 	DrainDelay   time.Duration `default:"0s" help:"How long calls are still taken at shutdown, while health checks fail."`
 	DrainTimeout time.Duration `default:"25s" help:"How long open calls then get to finish."`
@@ -37,17 +36,16 @@ func (c *envoyCommand) Validate() error {
 }
 
 func (c *envoyCommand) Run() (err error) {
-	ctx, stopListening := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stopListening()
-	context.AfterFunc(ctx, stopListening) // so that a second signal ends the process at once
-	signal.Ignore(syscall.SIGHUP)         // until there are files to reload
+	ctx, stop := untilSignal()
+	defer stop()
+	signal.Ignore(syscall.SIGHUP) // until there are files to reload
 
 	settings, err := process.ReadSettings(os.Environ())
 	if err != nil {
 		return err
 	}
 	log := settings.Logger()
-	stores, err := c.open(ctx, settings, log)
+	stores, err := c.open(settings, log)
 	if err != nil {
 		return err
 	}
@@ -62,7 +60,7 @@ func (c *envoyCommand) Run() (err error) {
 	return process.Run(ctx, settings, options)
 }
 
-func (c *envoyCommand) open(ctx context.Context, settings *process.Settings, log *slog.Logger) (*stores, error) {
+func (c *envoyCommand) open(settings *process.Settings, log *slog.Logger) (*stores, error) {
 	flags := storeFlags{Store: "memory", State: cmp.Or(c.State, "none"), MaxMemory: c.MaxMemory, StoreTimeout: c.StoreTimeout}
 	shared := settings.UsesRedis()
 	if shared && !strings.EqualFold(flags.State, "none") {
@@ -81,7 +79,7 @@ func (c *envoyCommand) open(ctx context.Context, settings *process.Settings, log
 		if err := s.counts.Save(true); err != nil {
 			return nil, fmt.Errorf("--state: %w", err)
 		}
-		go s.counts.Keep(ctx, log)
+		s.keepSaving(log)
 	}
 	return s, nil
 }

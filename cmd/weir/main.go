@@ -2,16 +2,22 @@
 package main
 
 import (
+	"context"
+	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
 
 	"github.com/alecthomas/kong"
 	"github.com/willabides/kongplete"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/server"
 )
 
 // commandLine is the command tree. Each command has a file of its own and a
@@ -33,6 +39,21 @@ type commandLine struct {
 	VersionFlag kong.VersionFlag `name:"version" help:"Print the version and exit." env:"-"`
 }
 
+// flagDefaults are the defaults that other packages decide.
+func flagDefaults() kong.Vars {
+	return kong.Vars{
+		"max_memory":      fmt.Sprintf("%dMiB", weir.DefaultMaxMemory>>20),
+		"max_connections": strconv.Itoa(server.DefaultMaxConnections()),
+	}
+}
+
+// untilSignal returns a context that ends on SIGINT or SIGTERM. A second signal ends the process at once.
+func untilSignal() (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
 func main() {
 	if filepath.Base(os.Args[0]) == "ratelimit" { // the command in deployments of envoyproxy/ratelimit
 		os.Args = slices.Insert(os.Args, 1, "envoy")
@@ -44,6 +65,7 @@ func main() {
 		kong.Name("weir"),
 		kong.Description("Weir limits the rate of requests to any service."),
 		kong.DefaultEnvars("WEIR"),
+		flagDefaults(),
 		kong.Vars{"version": versionLine()},
 	)
 	kongplete.Complete(parser) // exits, if a shell is asking

@@ -28,10 +28,12 @@ func (f policyFlags) exactlyOne() error {
 	return nil
 }
 
-// identity is the same from one start to the next. Links are not resolved, since a deployment may repoint them.
+// identity is the same from one start to the next, however a limit is spelled.
+// Links are not resolved, since a deployment may repoint them.
 func (f policyFlags) identity() string {
 	if f.Policy == "" {
-		return "limit " + f.Limit
+		limit, _ := weir.ParseLimit(f.Limit) // load reports the error
+		return "limit " + limit.String()
 	}
 	path, _ := filepath.Abs(f.Policy) // with no working directory, loading it fails too
 	return "policy " + path

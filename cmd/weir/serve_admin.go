@@ -25,9 +25,7 @@ import (
 
 func (c *serveCommand) validateAdmin() error {
 	switch {
-	case c.AdminToken != "" && strings.TrimSpace(c.AdminToken) == "":
-		return errors.New("--admin-token is blank")
-	case c.Admin != off && !server.IsLoopback(string(c.Admin)) && c.AdminToken == "" && !c.NoAuth:
+	case c.Admin.isPublic() && c.AdminToken == "" && !c.NoAuth:
 		return fmt.Errorf("other hosts could lift any limit through --admin %s; set WEIR_ADMIN_TOKEN (--admin-token), or pass --no-auth", c.Admin)
 	case c.AdminTLS && (c.TLSCert == "" || c.Admin == off):
 		return errors.New("--admin-tls needs --admin, --tls-cert and --tls-key")
@@ -51,7 +49,7 @@ type monitor struct {
 
 func newMonitor(stores *stores) *monitor {
 	m := &monitor{stores: stores, started: time.Now(), metrics: weirprom.New()}
-	m.board = dashboard.New(dashboard.Config{Metrics: m.metrics, Health: m.health})
+	m.board = dashboard.New(dashboard.Config{Metrics: m.metrics, Health: m.health, Shown: new(server.ShownKeys)})
 	return m
 }
 
@@ -69,13 +67,13 @@ func (m *monitor) observers() []policy.Option {
 
 // adminEndpoint returns the admin listener, which reports a drain once ctx ends.
 func (c *serveCommand) adminEndpoint(ctx context.Context, m *monitor, policies policy.Provider, certificate *tls.Config, log *slog.Logger) server.Endpoint {
-	api := admin.NewAPI(admin.APIConfig{Policies: policies, Log: log, KeyOf: m.board.KeyOf})
+	api := admin.NewAPI(admin.APIConfig{Policies: policies, Log: log, Shown: m.board.Shown})
 	m.policies, m.board.Policy = policies, policies
 	go m.board.Run(ctx)
 	e := server.Endpoint{
 		Name: "admin", Address: string(c.Admin), ClientTimeout: c.ClientTimeout, Last: true,
 		Handler: admin.New(admin.Config{
-			Token: strings.TrimSpace(c.AdminToken), Hosts: append([]string{string(c.Admin)}, c.AdminHosts...),
+			Token: string(c.AdminToken), Hosts: append([]string{string(c.Admin)}, c.AdminHosts...),
 			Metrics: m.metricsHandler(), API: api, Dashboard: m.board,
 			Draining: ctx.Done(), StoreHealth: m.stores.health,
 		}),

@@ -4,14 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
-	"net"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
-	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/proxy"
 	"github.com/weir/weir/policy"
 )
@@ -31,11 +25,11 @@ type serveCommand struct {
 	MaxWait *time.Duration `group:"Egress" placeholder:"30s" help:"With --egress: how long after its arrival a request may still be sent, or sent again."`
 
 	API      address `group:"Decision API" default:"127.0.0.1:8081" help:"The API's address, or off."`
-	APIToken string  `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
+	APIToken token   `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
 	NoAuth   bool    `group:"Decision API" help:"Serve a non-loopback address with no token."`
 
 	Admin      address  `group:"Admin" default:"127.0.0.1:9090" help:"The address of the dashboard, metrics and admin API, or off."`
-	AdminToken string   `group:"Admin" placeholder:"TOKEN" help:"The token that operators must send; in a browser, the password. Needed on a non-loopback address."`
+	AdminToken token    `group:"Admin" placeholder:"TOKEN" help:"The token that operators must send; in a browser, the password. Needed on a non-loopback address."`
 	AdminHosts []string `group:"Admin" placeholder:"NAME" help:"Host names by which the admin listener is reached, besides localhost."`
 
 	GRPC address `group:"Envoy" name:"grpc" default:"off" help:"The address of Envoy's rate limit service on the policy, or off. It takes the API's token."`
@@ -47,10 +41,11 @@ type serveCommand struct {
 	AdminTLS   bool   `group:"TLS" name:"admin-tls" help:"Serve --admin with that certificate too."`
 	UpstreamCA string `group:"TLS" placeholder:"FILE" help:"PEM certificates to trust for the upstream, in place of the system's."`
 
-	ClientTimeout time.Duration `group:"Process" default:"60s" help:"How long a client may stall while it sends or receives."`
-	DrainTimeout  time.Duration `group:"Process" default:"25s" help:"How long open requests get to finish at shutdown."`
-	LogLevel      slog.Level    `group:"Process" default:"info" help:"debug, info, warn or error."`
-	LogFormat     string        `group:"Process" default:"text" enum:"text,json" help:"text or json."`
+	MaxConnections int           `group:"Process" default:"${max_connections}" help:"The most connections that the proxy, the API and --grpc each keep open."`
+	ClientTimeout  time.Duration `group:"Process" default:"60s" help:"How long a client may stall while it sends or receives."`
+	DrainTimeout   time.Duration `group:"Process" default:"25s" help:"How long open requests get to finish at shutdown."`
+	LogLevel       slog.Level    `group:"Process" default:"info" help:"debug, info, warn or error."`
+	LogFormat      string        `group:"Process" default:"text" enum:"text,json" help:"text or json."`
 }
 
 func (c *serveCommand) proxyIsOn(pol *policy.Policy) bool {
@@ -75,18 +70,18 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--trusted-proxies goes with --limit; in a policy, set trusted_proxies")
 	case c.Demo && (!c.Upstream.IsZero() || c.Listen == off):
 		return errors.New("--demo proxies to a service of its own; leave out --upstream and --listen off")
-	case c.API != off && !server.IsLoopback(string(c.API)) && c.APIToken == "" && !c.NoAuth:
+	case c.API.isPublic() && c.APIToken == "" && !c.NoAuth:
 		return fmt.Errorf("other hosts could spend any budget through --api %s; set WEIR_API_TOKEN (--api-token), or pass --no-auth", c.API)
-	case c.GRPC != off && !server.IsLoopback(string(c.GRPC)) && c.APIToken == "" && !c.NoAuth:
+	case c.GRPC.isPublic() && c.APIToken == "" && !c.NoAuth:
 		return fmt.Errorf("other hosts could spend any budget through --grpc %s; set WEIR_API_TOKEN (--api-token), or pass --no-auth", c.GRPC)
 	case c.GRPCTLS && (c.TLSCert == "" || c.GRPC == off):
 		return errors.New("--grpc-tls needs --grpc, --tls-cert and --tls-key")
-	case c.APIToken != "" && strings.TrimSpace(c.APIToken) == "":
-		return errors.New("--api-token is blank")
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
 	case c.APITLS && c.TLSCert == "":
 		return errors.New("--api-tls needs --tls-cert and --tls-key")
+	case c.MaxConnections <= 0:
+		return errors.New("--max-connections must be more than 0")
 	case c.ClientTimeout <= 0:
 		return errors.New("--client-timeout must be more than 0")
 	case c.UpstreamTimeout < 0 || c.DrainTimeout < 0:
@@ -103,35 +98,5 @@ func (c *serveCommand) validateWithoutProxy() error {
 	case c.TLSCert != "" && !c.APITLS && !c.GRPCTLS && !c.AdminTLS:
 		return errors.New("--tls-cert is for the proxy, which is off; add --api-tls to serve the API with it, or --grpc-tls or --admin-tls")
 	}
-	return nil
-}
-
-// address is where a listener binds: host:port, or off.
-type address string
-
-const off address = "off"
-
-func (a *address) UnmarshalText(text []byte) error {
-	if strings.EqualFold(string(text), string(off)) {
-		*a = off
-		return nil
-	}
-	if _, port, err := net.SplitHostPort(string(text)); err != nil || port == "" {
-		return fmt.Errorf("%q is not an address; write host:port, such as 127.0.0.1:8080 or :8080, or off", text)
-	}
-	*a = address(text)
-	return nil
-}
-
-// byteSize is an amount of memory, such as 256MiB.
-type byteSize int64
-
-func (s *byteSize) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	// The library drops commas, and would read 1,5GB as 15 GB.
-	if err != nil || strings.Contains(string(text), ",") || n < humanize.MByte || n > math.MaxInt64 {
-		return fmt.Errorf("%q is not a size of 1MB or more, such as 256MiB or 1.5GB", text)
-	}
-	*s = byteSize(n)
 	return nil
 }

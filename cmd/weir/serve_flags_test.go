@@ -9,7 +9,7 @@ import (
 
 func TestAPIBeyondLoopbackNeedsATokenOrNoAuth(t *testing.T) {
 	parse := func(args ...string) error {
-		_, err := kong.Must(&serveCommand{}).Parse(append(args, "--limit=5/s"))
+		_, err := kong.Must(&serveCommand{}, flagDefaults()).Parse(append(args, "--limit=5/s"))
 		return err
 	}
 	for _, open := range []string{":8081", "0.0.0.0:8081", "[::]:8081", "192.0.2.1:8081", "weir.test:8081", "localhost.test:8081"} {
@@ -37,7 +37,7 @@ func TestAdminBeyondLoopbackNeedsItsOwnTokenOrNoAuth(t *testing.T) {
 		"--log-level=info": "--no-auth", "--api-token=sesame": "--no-auth", "--admin-token=\n": "blank",
 		"--admin-token=sesame": "", "--no-auth": "",
 	} {
-		_, err := kong.Must(&serveCommand{}).Parse([]string{"--limit=5/s", "--admin=:9090", flag})
+		_, err := kong.Must(&serveCommand{}, flagDefaults()).Parse([]string{"--limit=5/s", "--admin=:9090", flag})
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", flag, err, want)
 		}

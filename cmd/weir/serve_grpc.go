@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/rls"
 	"github.com/weir/weir/policy"
 )
@@ -21,12 +21,13 @@ func (c *serveCommand) listenGRPC(ctx context.Context, policies policy.Provider,
 	if err != nil {
 		return nil, fmt.Errorf("starting the grpc listener: %w", err)
 	}
+	socket = server.LimitConnections(socket, c.MaxConnections, log.With("listener", "grpc"))
 	var options []grpc.ServerOption
 	scheme := "http://"
 	if c.GRPCTLS {
 		options, scheme = append(options, grpc.Creds(credentials.NewTLS(certificate))), "https://"
 	}
-	service := rls.RequireToken(strings.TrimSpace(c.APIToken), log, rls.NewService(policies, log))
+	service := rls.RequireToken(string(c.APIToken), log, rls.NewService(policies, log))
 	log.Info("listening", "listener", "grpc", "url", scheme+socket.Addr().String())
 	return func() error {
 		return rls.Serve(ctx, rls.NewServer(service, options...), rls.Healthy(), socket, c.DrainTimeout)

@@ -25,6 +25,8 @@ type stores struct {
 	counts  *state.Counts     // likewise
 	options []policy.Option
 	limiter []weir.Option // the same, for a limiter outside the policy
+
+	stopSaving func() // nil until keepSaving
 }
 
 // open opens the stores. identity names the rules, for the default state directory.
@@ -67,7 +69,7 @@ func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err erro
 }
 
 // startSaving fails if pol has lasting limits and they cannot be saved.
-func (s *stores) startSaving(ctx context.Context, pol *policy.Policy, log *slog.Logger) error {
+func (s *stores) startSaving(pol *policy.Policy, log *slog.Logger) error {
 	if s.counts == nil {
 		return nil
 	}
@@ -79,8 +81,15 @@ func (s *stores) startSaving(ctx context.Context, pol *policy.Policy, log *slog.
 		}
 		log.Info("saving counts", "directory", s.dir.Path)
 	}
-	go s.counts.Keep(ctx, log)
+	s.keepSaving(log)
 	return nil
+}
+
+// keepSaving saves until close, and so also in a drain, which may end in a kill.
+func (s *stores) keepSaving(log *slog.Logger) {
+	ctx, stop := context.WithCancel(context.Background())
+	s.stopSaving = stop
+	go s.counts.Keep(ctx, log)
 }
 
 func isLasting(r policy.Rule) bool {
@@ -104,6 +113,9 @@ func (s *stores) close(log *slog.Logger) error {
 	}
 	if s.counts == nil {
 		return nil
+	}
+	if s.stopSaving != nil {
+		s.stopSaving()
 	}
 	defer s.dir.Unlock()
 	if err := s.counts.Save(false); err != nil {

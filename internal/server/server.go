@@ -1,9 +1,10 @@
-// Package server runs Weir's HTTP listeners: it binds them, bounds what a slow
-// client can hold, and drains them at shutdown. The handlers are in its
+// Package server runs Weir's HTTP listeners: it binds them, bounds what
+// clients can hold, and drains them at shutdown. The handlers are in its
 // subpackages.
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -39,6 +40,8 @@ type Endpoint struct {
 	// ClientTimeout bounds the reading of a whole request and the writing of
 	// a whole response, unless Streams is set. It must be positive.
 	ClientTimeout time.Duration
+	// MaxConnections bounds its open connections, and its open requests. 0 is [DefaultMaxConnections].
+	MaxConnections int
 	// Streams says that Handler guards its own reads and writes, because its
 	// exchanges may last for ever.
 	Streams bool
@@ -71,7 +74,8 @@ func Listen(ctx context.Context, log *slog.Logger, endpoints ...Endpoint) (*Serv
 			}
 			return nil, fmt.Errorf("starting the %s listener: %w", e.Name, err)
 		}
-		s.listeners = append(s.listeners, listener{e, socket})
+		e.MaxConnections = cmp.Or(e.MaxConnections, DefaultMaxConnections())
+		s.listeners = append(s.listeners, listener{e, LimitConnections(socket, e.MaxConnections, log.With("listener", e.Name))})
 	}
 	return s, nil
 }
@@ -151,11 +155,13 @@ func (s *Server) drain(ctx context.Context, servers []*http.Server) <-chan struc
 }
 
 func (s *Server) httpServer(requests context.Context, e Endpoint) *http.Server {
+	log := Throttled(s.log).With("listener", e.Name)
 	srv := &http.Server{
-		Handler:           e.Handler,
+		Handler:           limitRequests(e.MaxConnections, log, e.Handler),
+		ConnState:         noteIdleness,
 		TLSConfig:         e.TLS.Clone(),
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ErrorLog:          slog.NewLogLogger(Throttled(s.log).With("listener", e.Name).Handler(), slog.LevelWarn),
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: min(headerTimeout, e.ClientTimeout),
 		IdleTimeout:       idleTimeout,
@@ -166,7 +172,7 @@ func (s *Server) httpServer(requests context.Context, e Endpoint) *http.Server {
 	srv.Protocols.SetHTTP2(true)
 	srv.Protocols.SetUnencryptedHTTP2(true)
 	if e.Streams {
-		srv.Handler = s.countUpgrades(e.Handler)
+		srv.Handler = s.countUpgrades(srv.Handler)
 	} else {
 		// The write deadline also runs from the request's start, and must
 		// leave time to report a read that timed out.

@@ -3,7 +3,6 @@
 package admin
 
 import (
-	"io"
 	"net/http"
 	"net/http/pprof"
 
@@ -35,9 +34,9 @@ func New(c Config) http.Handler {
 	private.Handle("/v1/", c.API)
 	private.Handle("/metrics", c.Metrics)
 	// pprof.Cmdline is left out: the command line may hold tokens and Redis's password.
+	// So is pprof.Symbol, which reads a body of any size, and which Go's profiles do not need.
 	private.HandleFunc("/debug/pprof/", pprof.Index)
 	private.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	private.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
 	private.HandleFunc("/debug/pprof/trace", pprof.Trace)
 
 	g := newGuard(c.Token, c.Hosts)
@@ -48,15 +47,7 @@ func New(c Config) http.Handler {
 	return g.requireOwnOrigin(all)
 }
 
-// live answers 200 even while the store is down, since a restart would not bring it back.
-func (c *Config) live(w http.ResponseWriter, _ *http.Request) {
-	status := `{"status":"ok"}`
-	if c.StoreHealth() != nil {
-		status = `{"status":"degraded","store":"unavailable"}`
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = io.WriteString(w, status+"\n")
-}
+func (c *Config) live(w http.ResponseWriter, _ *http.Request) { server.WriteHealth(w, c.StoreHealth()) }
 
 // ready fails only in a drain. An outage of the store hits every node at
 // once, and to take them all out of service would make it the service's outage.

@@ -21,30 +21,11 @@ const maxAPIBody = 64 << 10
 type APIConfig struct {
 	Policies policy.Provider
 	Log      *slog.Logger
-	// KeyOf, if set, returns the store key with a policy.KeyID, so that a caller
-	// whom the dashboard shows masked can be named by "id".
-	KeyOf func(rule, id string) (key string, ok bool)
+	// Shown is shared with the dashboard, so that a caller whom that lists can be named by "id".
+	Shown *server.ShownKeys
 }
 
-// NewAPI returns the handler of /v1/. It checks no token, Host or Origin. Bodies are JSON, and an
-// error is problem+json with a "detail". A CALLER is one of these, and may add "attributes" such as plan:
-//
-//	"attributes": {"user": "42", "ip": "203.0.113.9"}   under every rule that these give a key, or only "rule"
-//	"rule": "login", "key": ["Victim", "203.0.113.9"]   the rule's key parts in order; none if it has no key
-//	"rule": "api", "id": "..."                          from an answer, or policy.KeyID
-//
-// In answers, "key" is masked text, and an OVERRIDE is {"rule", "key", "id", "limit", "created", "expires"},
-// with times in RFC 3339, no "expires" if it has no end, and a "note" if it has no effect.
-// While the store is down, usage and the list of overrides have a "warning".
-//
-//	GET  /v1/rules             {"rules": [{"name", "limit", "key": ["user"], "action"}]}
-//	POST /v1/usage             {CALLER} → {"usage": [{"rule", "key", "id", "limit": "60/hour", "source": "the rule's limit",
-//	                           "capacity", "used", "remaining", "reset_after_ms", "refused", "retry_after_ms",
-//	                           "status": "in words", "override": OVERRIDE if any}]}
-//	POST /v1/reset             {CALLER} → {"reset": [{"rule", "key", "id"}]}
-//	GET  /v1/overrides         {"overrides": [OVERRIDE]}
-//	POST /v1/overrides         {CALLER, "limit": "500/hour" or "blocked", "for": "2h" (optional)} → {"overrides": [OVERRIDE]}
-//	POST /v1/overrides/remove  {CALLER} → {"removed": [OVERRIDE]}
+// NewAPI returns the handler of /v1/, which docs/operating.md describes. It checks no token, Host or Origin.
 func NewAPI(c APIConfig) http.Handler {
 	a := &api{APIConfig: c}
 	mux := http.NewServeMux()
@@ -57,12 +38,9 @@ func NewAPI(c APIConfig) http.Handler {
 	return mux
 }
 
-type api struct {
-	APIConfig
-	recent recentKeys
-}
+type api struct{ APIConfig }
 
-// A Request is the body of a POST.
+// A Request is the body of a POST. It names a caller by Attributes, or by Rule with Key or ID.
 type Request struct {
 	Rule       string            `json:"rule,omitzero"`
 	Key        []string          `json:"key,omitempty"`

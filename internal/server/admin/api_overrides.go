@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -105,10 +106,13 @@ func (c *call) lifetime() (time.Duration, error) {
 	if c.For == "" {
 		return 0, nil
 	}
-	span, err := time.ParseDuration(c.For)
-	if err != nil {
-		asPeriod, _ := weir.ParseLimit("1/" + c.For + " sliding-log")
-		span = asPeriod.Period()
+	text := strings.TrimSpace(c.For)
+	span, err := time.ParseDuration(text)
+	if err != nil { // the count is read apart, since a period is at most 400 days
+		unit := strings.TrimLeft(text, "0123456789.")
+		count, _ := strconv.ParseFloat(strings.TrimSuffix(text, unit), 64)
+		one, _ := weir.ParseLimit("1/1" + unit + " sliding-log")
+		span = time.Duration(min(count*float64(one.Period()), 2*float64(weir.MaxPause)))
 	}
 	if span < time.Second || span > weir.MaxPause {
 		return 0, badRequestf("%.64q is not a span from a second to 100 years, such as 90s, 15min, 2h or 7d", c.For)
@@ -142,10 +146,9 @@ func (a *api) setOverrides(c *call) (answer Answer, err error) {
 		if e.Limit, e.Created = limit, now; lifetime > 0 {
 			e.Expires = now.Add(lifetime)
 		}
-		if rules[i], before[i] = e.Rule, "nothing"; table.Rule(e.Rule).Any() {
-			if old := table.Rule(e.Rule).Find(e.ID); old != nil {
-				before[i] = old.Limit.String()
-			}
+		rules[i], before[i] = e.Rule, "nothing"
+		if old := table.Rule(e.Rule).Find(e.ID); old != nil {
+			before[i] = old.Limit.String()
 		}
 	}
 	if len(entries) > 1 && limit != weir.Blocked() { // only a block means the same under every rule

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/policy"
 )
@@ -34,33 +34,9 @@ type Usage struct {
 	Override     *Override `json:"override,omitzero"`
 }
 
-// recentKeys remembers the keys behind the ids in the latest answers.
-type recentKeys struct {
-	mu   sync.Mutex
-	byID map[string]string
-}
-
-func (k *recentKeys) add(key string) (id string) {
-	const most = 1024
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.byID == nil || len(k.byID) == most {
-		k.byID = map[string]string{}
-	}
-	id = policy.KeyID(key)
-	k.byID[id] = strings.Clone(key)
-	return id
-}
-
-func (k *recentKeys) get(id string) (key string, ok bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	key, ok = k.byID[id]
-	return key, ok
-}
-
 func (a *api) show(c *call, count policy.Count) Caller {
-	return Caller{count.Rule, c.policy.MaskKey(count.Rule, count.Key), a.recent.add(count.Key)}
+	masked, id := a.Shown.Show(c.policy, count.Rule, count.Key)
+	return Caller{count.Rule, masked, id}
 }
 
 // counts returns the counts that c names: by id, or else those that find finds.
@@ -72,10 +48,7 @@ func (a *api) counts(c *call, find func(context.Context, policy.Caller) ([]polic
 	if !known || len(c.Key) > 0 {
 		return nil, badRequestf("an id goes with the name of one of the policy's rules, and with no key")
 	}
-	key, ok := a.recent.get(c.ID)
-	if !ok && a.KeyOf != nil {
-		key, ok = a.KeyOf(rule.Name, c.ID)
-	}
+	key, ok := a.Shown.KeyOf(c.policy, rule.Name, c.ID)
 	if !ok {
 		return nil, fmt.Errorf("this id's key is %w here; name the caller by key or attributes", errNotFound)
 	}
@@ -133,7 +106,7 @@ func (a *api) usage(c *call) (answer Answer, err error) {
 
 func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
-func seconds(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }
+func seconds(d time.Duration) time.Duration { return time.Duration(header.Seconds(d)) * time.Second }
 
 // status says in words what the caller's next request would meet.
 func status(in *policy.Inspection) string {

@@ -11,7 +11,7 @@ import (
 
 var (
 	healthPaths  = []string{"/healthz", "/readyz"}
-	privatePaths = []string{"/", "/app.js", "/metrics", "/v1/overrides", "/debug/pprof/", "/debug/pprof/heap", "/debug/pprof/symbol"}
+	privatePaths = []string{"/", "/app.js", "/metrics", "/v1/overrides", "/debug/pprof/", "/debug/pprof/heap"}
 	everyPath    = append(privatePaths, "/healthz", "/readyz", "/debug/pprof/profile", "/debug/pprof/trace", "//v1/../metrics")
 )
 

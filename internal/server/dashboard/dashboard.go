@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirprom"
 )
@@ -26,6 +27,7 @@ type Config struct {
 	Policy  policy.Provider
 	Metrics *weirprom.Collector
 	Health  func() Health
+	Shown   *server.ShownKeys // shared with the admin API, which the pages call
 }
 
 // Health is how the store and the policy are doing. Its errors are shown, so they hold no secret.
@@ -40,12 +42,11 @@ type Health struct {
 }
 
 // A Dashboard serves the pages, and the figures that they show, at / and below.
-// Pass it every decision through Observe, start Run, and give KeyOf to the admin API, which the pages call.
+// Pass it every decision through Observe, and start Run.
 type Dashboard struct {
 	Config
 	mux     *http.ServeMux
 	refused *sketch
-	shown   shown
 	history history
 }
 
@@ -83,7 +84,9 @@ func (d *Dashboard) Run(ctx context.Context) {
 		case <-minutes.C:
 			d.refused.age()
 		case <-seconds.C:
-			d.history.record(d.Policy.Current(), d.Metrics)
+			p := d.Policy.Current()
+			d.history.record(p, d.Metrics)
+			d.refused.follow(p)
 		}
 	}
 }

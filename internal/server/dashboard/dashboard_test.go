@@ -17,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirprom"
 )
@@ -32,7 +33,7 @@ func (r *rig) Current() *policy.Policy { return r.current.Load() }
 
 func newRig(t testing.TB, rules ...policy.Rule) *rig {
 	r := &rig{t: t}
-	r.Dashboard = New(Config{Policy: r, Metrics: weirprom.New(), Health: func() Health { return Health{Store: "memory"} }})
+	r.Dashboard = New(Config{Policy: r, Metrics: weirprom.New(), Shown: new(server.ShownKeys), Health: func() Health { return Health{Store: "memory"} }})
 	r.load(rules...)
 	return r
 }
@@ -168,15 +169,29 @@ func TestASecretStaysOnTheServer(t *testing.T) {
 		t.Errorf("the answer has the secret: %s", body)
 	}
 	r.refused = newSketch()
-	if key, _ := r.KeyOf("api", id); key != secret {
+	if key, _ := r.Shown.KeyOf(r.Current(), "api", id); key != secret {
 		t.Errorf("KeyOf, once the caller has left the sketch = %q", key)
 	}
 
 	r.send(1, policy.Map{"bearer": secret})
 	r.load(rule("api", "user", "blocked"))
-	if _, ok := r.KeyOf("api", id); ok || len(getJSON[live](r, "/live").Callers) > 0 {
+	if _, ok := r.Shown.KeyOf(r.Current(), "api", id); ok || len(getJSON[live](r, "/live").Callers) > 0 {
 		t.Error("the secret is given out under a rule that no longer masks its key")
 	}
+}
+
+func TestAReplacedPolicyIsNotKeptForItsRefusals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, rule("api", "user", "blocked"))
+		go r.Run(t.Context())
+		r.send(1, policy.Map{"user": "ada"})
+		r.load(rule("api", "user", "1/s"))
+		time.Sleep(time.Second)
+		synctest.Wait()
+		if top := r.refused.top(1, ""); len(top) != 1 || top[0].last.policy != r.Current() {
+			t.Errorf("after a reload the sketch has %+v", top)
+		}
+	})
 }
 
 func TestAThousandRulesMakeASmallAnswer(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 const (
 	fewestRules, mostRules = 8, 200 // in one answer
 	sparkSeconds           = 60
+	listedCallers          = 10
 )
 
 // live is all that the page shows, asked for once a second. Its size does not grow with the policy.
@@ -33,6 +34,14 @@ type liveRule struct {
 	Action policy.Action `json:"action"`
 	Counts counts        `json:"counts"`
 	Series []counts      `json:"series"`
+}
+
+type refusedCaller struct {
+	Rule     string `json:"rule"`
+	Key      string `json:"key"` // masked
+	ID       string `json:"id"`
+	Limit    string `json:"limit"` // at the last refusal
+	Refusals int64  `json:"refusals"`
 }
 
 type liveHealth struct {
@@ -62,6 +71,16 @@ func (d *Dashboard) serveLive(w http.ResponseWriter, r *http.Request) {
 		Rules: answer.Health.Rules, Loaded: health.Loaded, ReloadError: errorText(health.ReloadError),
 	}
 	writeJSON(w, answer)
+}
+
+func (d *Dashboard) mostRefused(p *policy.Policy, rule string) (list []refusedCaller) {
+	for _, t := range d.refused.top(listedCallers, rule) {
+		if t.last.masksAs(p, t.rule) {
+			masked, id := d.Shown.Show(p, t.rule, t.key)
+			list = append(list, refusedCaller{t.rule, masked, id, t.last.limit.String(), t.refusals})
+		}
+	}
+	return list
 }
 
 func errorText(err error) string {

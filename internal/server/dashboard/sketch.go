@@ -57,6 +57,11 @@ type refusal struct {
 	limit  weir.Limit
 }
 
+// masksAs reports whether p masks the same parts of the rule's keys as the policy that refused.
+func (r refusal) masksAs(p *policy.Policy, rule string) bool {
+	return r.policy == p || slices.Equal(r.policy.SecretParts(rule), p.SecretParts(rule))
+}
+
 type tally struct {
 	caller
 	last     refusal
@@ -96,6 +101,17 @@ func (s *sketch) age() {
 		copy(at.minutes[1:], at.minutes[:])
 		at.minutes[0] = 0
 		if at.strength = min(at.strength, at.refusals()); at.strength == 0 {
+			*at = slot{}
+		}
+	})
+}
+
+// follow lets go of the policies before p, which may be large, and of the keys that p would mask otherwise.
+func (s *sketch) follow(p *policy.Policy) {
+	s.each(func(at *slot) {
+		if at.strength > 0 && at.last.masksAs(p, at.rule) {
+			at.last.policy = p
+		} else {
 			*at = slot{}
 		}
 	})

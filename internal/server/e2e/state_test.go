@@ -30,7 +30,7 @@ func TestQuotaSurvivesARestart(t *testing.T) {
 
 	s.Signal(syscall.SIGTERM)
 	equal(t, "exit code", s.Wait(), 0)
-	s = home.Serve(t, "--limit=100/month")
+	s = home.Serve(t, "--limit=100 per Month")
 	contains(t, spendOne(t, s), `"used":3,`)
 
 	time.Sleep(10 * time.Second)

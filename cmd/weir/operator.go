@@ -1,0 +1,91 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/weir/weir/internal/server/admin"
+)
+
+// operatorFlags name a caller, and the server through which to act on them. Only the server has
+// variables, since one that named a caller could change whom a command is about unseen.
+type operatorFlags struct {
+	Attributes []string `arg:"" optional:"" name:"name=value" sep:"none" help:"The caller's attributes, such as user=42 plan=pro or ip=203.0.113.9."`
+	Rule       string   `env:"-" placeholder:"NAME" help:"Only this rule. By default, all for which the attributes make a key."`
+	Key        []string `env:"-" placeholder:"VALUE" sep:"none" help:"With --rule, its key in place of attributes; once for each part."`
+	ID         string   `env:"-" name:"id" placeholder:"ID" help:"A caller's id from a listing, in place of attributes."`
+	JSON       bool     `env:"-" name:"json" help:"Print the server's answer as JSON."`
+
+	adminClient
+}
+
+func (f *operatorFlags) namesCaller() bool { return len(f.Attributes)+len(f.Key) > 0 || f.ID != "" }
+
+// request returns the body that names the caller.
+func (f *operatorFlags) request() (*admin.Request, error) {
+	r := &admin.Request{Rule: f.Rule, Key: f.Key, ID: f.ID, Attributes: map[string]string{}}
+	if !utf8.ValidString(strings.Join(f.Attributes, " ") + " " + strings.Join(f.Key, " ")) {
+		return nil, errors.New("the caller is not named in UTF-8")
+	}
+	for i, text := range f.Attributes {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok { // the text may be a secret, so it is not repeated
+			return nil, fmt.Errorf("argument %d is not name=value; write user=42 or ip=203.0.113.9, or --rule NAME --key VALUE", i+1)
+		}
+		if _, twice := r.Attributes[name]; twice {
+			return nil, fmt.Errorf("the attribute %q is given twice", name)
+		}
+		r.Attributes[name] = value
+	}
+	return r, nil
+}
+
+// act sends the caller to a path, after change has added to the body, and prints the answer.
+func (f *operatorFlags) act(path string, change func(*admin.Request), rows func(admin.Answer) [][]string) error {
+	request, err := f.request()
+	if err != nil {
+		return err
+	}
+	if change != nil {
+		change(request)
+	}
+	answer, err := f.ask(path, request)
+	if err != nil {
+		return err
+	}
+	return f.print(answer, rows)
+}
+
+func (f *operatorFlags) print(answer admin.Answer, rows func(admin.Answer) [][]string) error {
+	if answer.Warning != "" {
+		fmt.Fprintln(os.Stderr, "weir: warning:", plain(answer.Warning))
+	}
+	if f.JSON {
+		return json.NewEncoder(os.Stdout).Encode(answer)
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows(answer) {
+		for i := range row {
+			row[i] = plain(row[i])
+		}
+		_, _ = io.WriteString(table, strings.Join(row, "\t")+"\n") // Flush reports it
+	}
+	return table.Flush()
+}
+
+// plain replaces what a terminal could act on.
+func plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return utf8.RuneError
+		}
+		return r
+	}, text)
+}

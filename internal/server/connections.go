@@ -1,0 +1,128 @@
+package server
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	usualMaxConnections = 10_000
+	// filesPerConnection leaves a share of the open files to each of four listeners,
+	// one to the upstream's connections, and one to Redis, the policy and the state.
+	filesPerConnection = 6
+	// A connection that has had no request for spareAfter may be closed for a new one.
+	spareAfter = time.Second
+	// spareSample is how many connections are looked at to find one.
+	spareSample = 64
+)
+
+// DefaultMaxConnections returns how many connections a listener takes: 10,000, or
+// fewer if the process could not then open the files that it needs.
+func DefaultMaxConnections() int {
+	return int(max(1, min(usualMaxConnections, maxOpenFiles()/filesPerConnection)))
+}
+
+// LimitConnections keeps at most so many of a TCP listener's connections open. At that
+// number a new one takes the place of an HTTP connection that waits for a request, or is
+// closed. With netutil.LimitListener, idle clients would keep all others waiting.
+func LimitConnections(socket net.Listener, most int, log *slog.Logger) net.Listener {
+	return &limitedListener{Listener: socket, most: most, log: Throttled(log), open: map[*connection]struct{}{}}
+}
+
+type limitedListener struct {
+	net.Listener
+	most int
+	log  *slog.Logger
+
+	mu   sync.Mutex
+	open map[*connection]struct{}
+}
+
+type connection struct {
+	*net.TCPConn
+	listener  *limitedListener
+	idleSince atomic.Int64 // on the clock of uptime; 0 while it is in use
+}
+
+func (l *limitedListener) Accept() (net.Conn, error) {
+	for {
+		socket, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		c := &connection{TCPConn: socket.(*net.TCPConn), listener: l}
+		displaced := l.add(c)
+		if displaced != nil {
+			_ = displaced.Close()
+		}
+		if displaced != c {
+			return c, nil
+		}
+		l.log.Warn("a connection was refused: the listener has too many", "max_connections", l.most)
+	}
+}
+
+// add counts c as open. If that is one too many it returns the one to close, which may be c.
+func (l *limitedListener) add(c *connection) (displaced *connection) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open[c] = struct{}{}; len(l.open) <= l.most {
+		return nil
+	}
+	displaced, oldest, seen := c, int64(uptime()-spareAfter), 0
+	for other := range l.open { // from a random place
+		if since := other.idleSince.Load(); since != 0 && since <= oldest {
+			displaced, oldest = other, since
+		}
+		if seen++; seen == spareSample {
+			break
+		}
+	}
+	return displaced
+}
+
+func (c *connection) Close() error {
+	c.listener.mu.Lock()
+	delete(c.listener.open, c)
+	c.listener.mu.Unlock()
+	return c.TCPConn.Close()
+}
+
+// noteIdleness is an [http.Server]'s ConnState. A connection counts as idle until a request's headers are whole.
+func noteIdleness(socket net.Conn, state http.ConnState) {
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn()
+	}
+	var since time.Duration
+	if state == http.StateNew || state == http.StateIdle {
+		since = uptime()
+	}
+	if c, ok := socket.(*connection); ok {
+		c.idleSince.Store(int64(since))
+	}
+}
+
+var started = time.Now()
+
+func uptime() time.Duration { return time.Since(started) }
+
+// limitRequests answers 503 while so many requests are open. One HTTP/2 connection
+// can carry hundreds, and each may need a connection to the upstream.
+func limitRequests(most int, log *slog.Logger, next http.Handler) http.Handler {
+	var open atomic.Int64
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer open.Add(-1)
+		if open.Add(1) > int64(most) {
+			log.Warn("a request was refused: the listener has too many", "max_connections", most)
+			w.Header().Set("Retry-After", "1")
+			WriteProblem(w, http.StatusServiceUnavailable, "the server has too many open requests")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,53 @@
+package server
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/weir/weir/policy"
+)
+
+const shownGeneration = 1024
+
+// ShownKeys remembers the last 1,024 or more keys that operators saw masked, so that
+// they can name one by its id. The zero value is ready, and safe for concurrent use.
+type ShownKeys struct {
+	mu           sync.Mutex
+	newer, older map[handle]shownKey
+}
+
+// A handle has the rule, since another rule might not mask the same key.
+type handle struct{ rule, id string }
+
+type shownKey struct {
+	key     string
+	secrets []bool
+}
+
+// Show returns a key of the named rule as masked text, and the id by which KeyOf finds it.
+func (s *ShownKeys) Show(p *policy.Policy, rule, key string) (masked, id string) {
+	id, k := policy.KeyID(key), shownKey{strings.Clone(key), p.SecretParts(rule)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.newer == nil || len(s.newer) >= shownGeneration {
+		s.newer, s.older = map[handle]shownKey{}, s.newer
+	}
+	s.newer[handle{rule, id}] = k
+	return p.MaskKey(rule, key), id
+}
+
+// KeyOf returns a key that was shown under the named rule. It withholds
+// one if a reload has changed which of its parts would be masked.
+func (s *ShownKeys) KeyOf(p *policy.Policy, rule, id string) (key string, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	k, ok := s.newer[handle{rule, id}]
+	if !ok {
+		k, ok = s.older[handle{rule, id}]
+	}
+	if !ok || !slices.Equal(k.secrets, p.SecretParts(rule)) {
+		return "", false
+	}
+	return k.key, true
+}
