@@ -147,10 +147,10 @@ components:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
     Unauthorized: {description: The token is missing or wrong., content: *problem}
-    CrossOrigin: {description: A browser sent the request from another origin., content: *problem}
+    CrossOrigin: {description: A web page sent the request., content: *problem}
     TooSlow: {description: The request took longer than --client-timeout to arrive., content: *problem}
     BadTicket: {description: "The ticket is settled, expired or forged.", content: *problem}
-    TooLarge: {description: The body is over 64 KiB., content: *problem}
+    TooLarge: {description: "The body is over 64 KiB, plus 1 MiB for a call that has a ticket.", content: *problem}
     Unavailable:
       description: The store, or a service that the policy asks, did not answer. Try again.
       headers:

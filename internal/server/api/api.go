@@ -3,6 +3,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -28,13 +29,7 @@ type api struct {
 // New returns the API's handler. If token is not empty, every path but /healthz
 // asks for it. storeHealth returns why the store is down, or nil.
 func New(policies policy.Provider, token string, storeHealth func() error, log *slog.Logger) http.Handler {
-	// Without this, any web page could post to an API on its visitor's loopback.
-	sameOrigin := http.NewCrossOriginProtection()
-	sameOrigin.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		server.WriteProblem(w, http.StatusForbidden, "the API takes no request from a page on another origin")
-	}))
-	guarded := func(h http.Handler) http.Handler { return server.RequireToken(token, sameOrigin.Handler(h)) }
-
+	guarded := func(h http.Handler) http.Handler { return server.RequireToken(token, refusePages(h)) }
 	a := &api{policies: policies, storeHealth: storeHealth, log: server.Throttled(log)}
 	a.forwardAuth = forwardauth.New(policies, token, log)
 	a.posts = map[string]http.Handler{
@@ -57,12 +52,21 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		server.WriteProblem(w, http.StatusNotFound, "the API has POST /v1/check, /v1/settle and /v1/renew, GET /healthz, and /v1/auth for gateways")
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		wrongMethod(w, "GET, HEAD")
-	case a.storeHealth() != nil:
-		// Still 200: the server goes on deciding, and a restart would not bring Redis back.
-		writeJSON(w, `{"status":"degraded","store":"unavailable"}`)
 	default:
-		writeJSON(w, `{"status":"ok"}`)
+		server.WriteHealth(w, a.storeHealth())
 	}
+}
+
+// refusePages keeps a web page from posting to an API on its visitor's loopback. A browser's POST always has
+// an Origin. To compare that with Host would let in a page that has pointed its own name at the API.
+func refusePages(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header["Origin"] != nil {
+			server.WriteProblem(w, http.StatusForbidden, "the API takes no request from a web page; leave out the Origin header")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // fail answers a call for which the policy returned err.
@@ -75,7 +79,9 @@ func (a *api) fail(w http.ResponseWriter, err error) {
 	case errors.Is(err, policy.ErrBadRequest):
 		server.WriteProblem(w, http.StatusBadRequest, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
 	default:
-		a.log.Error("an API call failed", "error", err)
+		if !errors.Is(err, context.Canceled) { // by the caller
+			a.log.Error("an API call failed", "error", err)
+		}
 		w.Header().Set("Retry-After", "1")
 		server.WriteProblem(w, http.StatusServiceUnavailable, "the store, or a service that the policy asks, did not answer")
 	}

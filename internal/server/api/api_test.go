@@ -148,6 +148,7 @@ var badRequests = []struct{ body, cause string }{
 	{open + `},"peek":"true"}`, "peek must be true or false"},
 	{open + `},"peek":true,"force":true}`, "one of them"},
 	{open + `},"max_wait_ms":-1}`, "max_wait_ms"},
+	{open + `},"max_wait_ms":86400001}`, "from 0 to 86400000"},
 	{open + `},"max_wait_ms":"5"}`, "max_wait_ms"},
 	{open + `},"max_wait_ms":9223372036854775807}`, "max_wait_ms"},
 }
@@ -173,16 +174,19 @@ func TestBadRequestsNameTheCauseAndChargeNothing(t *testing.T) {
 func TestOnlyAuthorizedCallersCharge(t *testing.T) {
 	h := newAPI(t, "sesame", limitedTo("1/hour"))
 	for _, c := range []struct {
-		authorization, site string
-		status              int
+		authorization, origin string
+		status                int
 	}{
 		{"", "", 401}, {"Bearer", "", 401}, {"Bearer sesam", "", 401}, {"Basic sesame", "", 401},
-		{"Bearer sesame", "cross-site", 403},
+		{"Bearer sesame", "http://other.test", 403},
+		{"Bearer sesame", "http://example.com", 403}, // the request's own Host, as after DNS rebinding
 		{"Bearer sesame", "", 200}, {"bearer  sesame", "", 429},
 	} {
 		r := newCheck(open + `}}`)
 		r.Header.Set("Authorization", c.authorization)
-		r.Header.Set("Sec-Fetch-Site", c.site)
+		if c.origin != "" {
+			r.Header.Set("Origin", c.origin)
+		}
 		if w := serve(h, r); w.Code != c.status {
 			t.Errorf("%+v: got %d", c, w.Code)
 		}

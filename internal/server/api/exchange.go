@@ -12,9 +12,13 @@ import (
 	"github.com/weir/weir/internal/server"
 )
 
-const maxBodyBytes = 64 << 10
+const (
+	maxBodyBytes = 64 << 10
+	// A ticket grows with its rules and keys, to 1 MiB, and must find its way back.
+	maxTicketBodyBytes = 1<<20 + maxBodyBytes
+)
 
-var errBodyTooLarge = fmt.Errorf("the body is over the limit of %d bytes", maxBodyBytes)
+var errBodyTooLarge = errors.New("the body is over the limit")
 
 // exchange is the memory that one call needs, kept for the next.
 type exchange struct {
@@ -40,19 +44,19 @@ func reading(f *form, answer func(http.ResponseWriter, *http.Request, *exchange)
 }
 
 // read fills x.request from r's body.
-func (x *exchange) read(r *http.Request, f *form) error {
-	if r.ContentLength > maxBodyBytes {
-		return errBodyTooLarge
+func (x *exchange) read(r *http.Request, f *form) (err error) {
+	size := r.ContentLength
+	if size <= f.maxBytes {
+		x.body.Reset()
+		x.limited = io.LimitedReader{R: r.Body, N: f.maxBytes + 1}
+		size, err = x.body.ReadFrom(&x.limited)
+		x.limited.R = nil
 	}
-	x.body.Reset()
-	x.limited = io.LimitedReader{R: r.Body, N: maxBodyBytes + 1}
-	size, err := x.body.ReadFrom(&x.limited)
-	x.limited.R = nil
 	switch {
 	case err != nil:
 		return fmt.Errorf("the body did not arrive whole: %w", err)
-	case size > maxBodyBytes:
-		return errBodyTooLarge
+	case size > f.maxBytes:
+		return fmt.Errorf("%w of %d bytes", errBodyTooLarge, f.maxBytes)
 	}
 	return x.request.decode(&x.body, f)
 }

@@ -27,6 +27,7 @@ const (
 type form struct {
 	fields      []string
 	needsTicket bool
+	maxBytes    int64
 	example     string
 }
 

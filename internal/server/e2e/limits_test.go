@@ -30,22 +30,26 @@ func TestRequestsPastALimitAreRefusedAndChargeNothing(t *testing.T) {
 	for name, c := range map[string]struct {
 		url, request string
 		status       int
+		cause        string
 	}{
-		"proxy header": {r.Proxy, hugeHeader, 431},
-		"API header":   {r.API, hugeHeader, 431},
-		"admin header": {r.Admin, hugeHeader, 431},
-		"key":          {r.Proxy, "GET / HTTP/1.1\r\nHost: a\r\nX-Key: " + x(4097) + "\r\n\r\n", 400},
-		"body":         {r.Proxy, "POST /login HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", 413},
-		"body field":   {r.Proxy, post("/login", json, `{"user":"`+x(64<<10)+`"}`), 400},
-		"form":         {r.Proxy, post("/login", form, "user=a"+strings.Repeat("&a=b", 10_001)), 400},
-		"check":        {r.API, post("/v1/check", json, "{}"+strings.Repeat(" ", 64<<10)), 413},
-		"check depth":  {r.API, post("/v1/check", json, `{"attributes":{"a":`+strings.Repeat("[", 60_000)), 400},
-		"ticket":       {r.API, post("/v1/settle", json, `{"ticket":"`+x(64<<10)+`"}`), 413},
-		"admin":        {r.Admin, post("/v1/usage", json, `{"rule":"`+x(64<<10)+`"}`), 413},
+		"proxy header": {r.Proxy, hugeHeader, 431, "Header Fields Too Large"},
+		"API header":   {r.API, hugeHeader, 431, "Header Fields Too Large"},
+		"admin header": {r.Admin, hugeHeader, 431, "Header Fields Too Large"},
+		"key":          {r.Proxy, "GET / HTTP/1.1\r\nHost: a\r\nX-Key: " + x(4097) + "\r\n\r\n", 400, "over 4096 bytes"},
+		"body":         {r.Proxy, "POST /login HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", 413, "over 4194304 bytes"},
+		"body field":   {r.Proxy, post("/login", json, `{"user":"`+x(64<<10)+`"}`), 400, "at most 64 KiB"},
+		"form":         {r.Proxy, post("/login", form, "user=a"+strings.Repeat("&a=b", 10_001)), 400, "over 10,000 entries"},
+		"check":        {r.API, post("/v1/check", json, "{}"+strings.Repeat(" ", 64<<10)), 413, "65536 bytes"},
+		"check depth":  {r.API, post("/v1/check", json, `{"attributes":{"a":`+strings.Repeat("[", 60_000)), 400, "must be a string"},
+		"ticket":       {r.API, post("/v1/settle", json, `{"ticket":"`+x(1088<<10)+`"}`), 413, "1114112 bytes"},
+		"admin":        {r.Admin, post("/v1/usage", json, `{"rule":"`+x(64<<10)+`"}`), 413, "65536 bytes"},
 	} {
 		conn := dial(t, c.url, "")
 		go func() { _, _ = io.WriteString(conn, c.request) }() // the answer may come first
-		equal(t, name, readAnswer(t, conn).StatusCode, c.status)
+		got := readAnswer(t, conn)
+		equal(t, name, got.StatusCode, c.status)
+		cause, _ := io.ReadAll(got.Body) // a reset may follow it
+		contains(t, string(cause), c.cause)
 	}
 
 	envoy, many := rateLimitClient(t, r.Server), map[string]string{}
