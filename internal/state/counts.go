@@ -26,6 +26,7 @@ type Counts struct {
 	dir    *Dir
 	mu     sync.Mutex
 	unread error // why a snapshot that exists was not loaded; it is then never replaced
+	owned  bool  // the snapshot is the one that was loaded, or this process's own
 	onDisk bool  // whether the snapshot may have counts
 }
 
@@ -53,7 +54,7 @@ func Load(dir *Dir, opts ...weir.MemoryOption) (*Counts, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)
 	}
-	c.onDisk = true
+	c.owned, c.onDisk = true, true
 	return c, nil
 }
 
@@ -66,8 +67,8 @@ func (c *Counts) Save(always bool) error {
 			return nil
 		}
 	}
-	if c.unread != nil {
-		return c.unread
+	if err := c.own(); err != nil {
+		return err
 	}
 	var lasting bool
 	err := c.dir.Replace(countsFile, func(w io.Writer) (err error) {
@@ -76,6 +77,21 @@ func (c *Counts) Save(always bool) error {
 	})
 	c.onDisk = lasting || err != nil && c.onDisk
 	return err
+}
+
+// own takes the directory, unless it has a snapshot whose counts are not in the store.
+func (c *Counts) own() error {
+	if c.owned || c.unread != nil {
+		return c.unread
+	}
+	if err := c.dir.Lock(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(c.dir.File(countsFile)); err == nil {
+		return fmt.Errorf("another process has saved counts in %s since this one started", c.dir.Path)
+	}
+	c.owned = true
+	return nil
 }
 
 // Keep saves every saveEvery until ctx ends.

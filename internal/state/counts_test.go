@@ -95,13 +95,16 @@ func TestFullDiskLosesNoEarlierSnapshot(t *testing.T) {
 func TestSecondProcessNeverReplacesASnapshotThatItDidNotRead(t *testing.T) {
 	path := t.TempDir()
 	first, dir := load(t, path)
+	early, _ := load(t, path)
 	spend(t, first, "100/month", 5)
 	if err := first.Save(false); err != nil {
 		t.Fatal(err)
 	}
-	second, _ := load(t, path)
+	late, _ := load(t, path)
 	dir.Unlock()
-	if err := second.Save(true); err == nil || !strings.Contains(err.Error(), "another process") {
-		t.Errorf("got %v", err)
+	for started, second := range map[string]*state.Counts{"before": early, "after": late} {
+		if err := second.Save(true); err == nil || !strings.Contains(err.Error(), "another process") {
+			t.Errorf("started %s the snapshot was made: got %v", started, err)
+		}
 	}
 }
