@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/loadsim"
+	"github.com/weir/weir/internal/shedtest"
 	"github.com/weir/weir/shed"
 )
 
@@ -75,6 +76,22 @@ func TestLongStreamsAreNotOverload(t *testing.T) {
 		})
 		if got := s.Stats(); got.Shed > 0 || got.InFlight != 0 || got.Admitted < 2000 {
 			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestAFullQueueShedsTheLowestPriorityAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := shed.New()
+		shedtest.Fill(t, s)
+		for range 10_000 {
+			go func() { _, _ = s.Acquire(t.Context(), shed.Normal, "") }()
+		}
+		synctest.Wait()
+		start := time.Now()
+		_, err := s.Acquire(t.Context(), shed.Low, "")
+		if got := s.Stats(); !errors.Is(err, shed.ErrOverloaded) || time.Since(start) > 0 || got.Queued != 10_000 || got.Shed != 1 {
+			t.Errorf("got %v after %v, with %+v", err, time.Since(start), got)
 		}
 	})
 }
