@@ -17,6 +17,7 @@ type engine struct {
 	store    Store
 	memory   *MemoryStore // the store itself, if it is one
 	lines    lines
+	seals    seals
 	renewers [8]renewer // several, so that busy limits do not share one lock
 
 	// For a shared store only.

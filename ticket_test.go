@@ -1,8 +1,10 @@
 package weir_test
 
 import (
+	"bytes"
 	"encoding/base64"
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -22,7 +24,7 @@ func issue(tb testing.TB, checks ...weir.Check) string {
 	if err := b.Take(tb.Context()); err != nil || !b.Allowed() {
 		tb.Fatal(b.Allowed(), err)
 	}
-	ticket, err := b.Ticket(tb.Context(), "a note", all...)
+	ticket, err := b.Ticket(tb.Context(), all...)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -31,7 +33,7 @@ func issue(tb testing.TB, checks ...weir.Check) string {
 
 func settle(t *testing.T, like *weir.Limiter, ticket string, cost int64) error {
 	var b weir.Batch
-	if _, err := b.Resume(ticket, like); err != nil {
+	if err := b.Resume(ticket, like); err != nil {
 		return err
 	}
 	for i := range b.Len() {
@@ -42,7 +44,7 @@ func settle(t *testing.T, like *weir.Limiter, ticket string, cost int64) error {
 
 func renew(t *testing.T, like *weir.Limiter, ticket string) error {
 	var b weir.Batch
-	if _, err := b.Resume(ticket, like); err != nil {
+	if err := b.Resume(ticket, like); err != nil {
 		return err
 	}
 	return b.Renew(t.Context())
@@ -82,9 +84,14 @@ func TestForgedOrExpiredTicketChangesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lim := limiterFor(t, "100/month")
 		ticket := issue(t, lim.Check("k", 10))
+		forged := []string{"", "x", "e30", issue(t, limiterFor(t, "100/month").Check("k", 10))}
 		text, _ := base64.RawURLEncoding.DecodeString(ticket)
-		altered := base64.RawURLEncoding.EncodeToString([]byte(strings.Replace(string(text), `"c":10`, `"c":11`, 1)))
-		for _, bad := range []string{"", "x", "e30", ticket + "\n", altered, issue(t, limiterFor(t, "100/month").Check("k", 10))} {
+		for i := range text {
+			altered := bytes.Clone(text)
+			altered[i] ^= 1
+			forged = append(forged, base64.RawURLEncoding.EncodeToString(altered), base64.RawURLEncoding.EncodeToString(text[:i]))
+		}
+		for _, bad := range forged {
 			if err := settle(t, lim, bad, 0); !errors.Is(err, weir.ErrBadTicket) {
 				t.Errorf("%q: %v", bad, err)
 			}
@@ -137,14 +144,134 @@ func TestTicketsAndOutages(t *testing.T) {
 	})
 }
 
+func TestTicketShowsNoKey(t *testing.T) {
+	const key = "sk-0123456789abcdef"
+	lim := limiterFor(t, "100/month")
+	first, _ := base64.RawURLEncoding.DecodeString(issue(t, lim.Check(key, 1)))
+	second, _ := base64.RawURLEncoding.DecodeString(issue(t, lim.Check(key, 1)))
+	// Past the serial number, neither the key nor anything made from it alone may recur.
+	for i := 16; i+6 <= len(first); i++ {
+		if part := first[i : i+6]; bytes.Contains(second, part) || strings.Contains(key, string(part)) {
+			t.Fatalf("%q at %d of %q", part, i, first)
+		}
+	}
+}
+
+func TestTicketOutlivesItsIssuerWhileItIsRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := weir.NewMemoryStore()
+		newNode := func() *weir.Limiter { return limiterFor(t, "100/month", weir.WithStore(&link{shared: shared})) }
+		ticket := issue(t, newNode().Check("k", 10))
+		for range 5 {
+			time.Sleep(weir.TicketLife - time.Second)
+			if err := renew(t, newNode(), ticket); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := settle(t, newNode(), ticket, 3); err != nil || used(t, newNode(), "k") != 3 {
+			t.Errorf("%v; %d used", err, used(t, newNode(), "k"))
+		}
+	})
+}
+
+func TestTicketsAreSharedAgainWhenTheStoreComesBackEmpty(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newLink()
+		lim := limiterFor(t, "100/min", weir.WithStore(store))
+		issue(t, lim.Check("k", 1))
+		store.fault.Store(unreachable)
+		issue(t, lim.Check("k", 1))
+		store.shared = weir.NewMemoryStore()
+		store.fault.Store(healthy)
+		other := limiterFor(t, "100/min", weir.WithStore(&link{shared: store.shared}))
+		if err := settle(t, other, issue(t, lim.Check("k", 10)), 3); err != nil || used(t, other, "k") != 3 {
+			t.Errorf("%v; %d used", err, used(t, other, "k"))
+		}
+	})
+}
+
+func TestTicketWhoseStubGotNoReplyIsSettledOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newLink()
+		lim := limiterFor(t, "100/month", weir.WithStore(store))
+		var b weir.Batch
+		b.Add(lim.Check("k", 10))
+		taken := b.Take(t.Context())
+		store.fault.Store(losesReply)
+		ticket, err := b.Ticket(t.Context(), 0)
+		store.fault.Store(healthy)
+		if err := errors.Join(taken, err, settle(t, lim, ticket, 20)); err != nil {
+			t.Fatal(err)
+		}
+		if err := settle(t, lim, ticket, 20); !errors.Is(err, weir.ErrBadTicket) || used(t, lim, "k") != 20 {
+			t.Errorf("again: %v; %d used", err, used(t, lim, "k"))
+		}
+	})
+}
+
+func TestRenewalKeepsTheSlotsThatAreNotLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		on := weir.WithStore(newLink())
+		lost, kept := namedLimiter(t, "lost", "1 concurrent", on), namedLimiter(t, "kept", "1 concurrent", on)
+		ticket := issue(t, lost.Check("k", 1), kept.Check("k", 1))
+		if err := lost.Reset(t.Context(), "k"); err != nil {
+			t.Fatal(err)
+		}
+		for range 2 {
+			time.Sleep(20 * time.Second)
+			if err := renew(t, kept, ticket); !errors.Is(err, weir.ErrSlotLost) || used(t, kept, "k") != 1 {
+				t.Errorf("%v; %d slots kept", err, used(t, kept, "k"))
+			}
+		}
+	})
+}
+
+func TestTicketIsAtMost48KiB(t *testing.T) {
+	const most = 48 << 10
+	lim := limiterFor(t, "100/month")
+	var longest string
+	for size := 3500; ; size++ {
+		var b weir.Batch
+		for i := range 8 {
+			b.Add(lim.Check(strconv.Itoa(i)+strings.Repeat("k", weir.MaxKeyLength-1), 0))
+		}
+		last := strings.Repeat("k", size)
+		b.Add(lim.Check(last, 1))
+		if err := b.Take(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		ticket, err := b.Ticket(t.Context(), 0, 1, 2, 3, 4, 5, 6, 7, 8)
+		if err == nil {
+			longest = ticket
+			continue
+		}
+		if !errors.Is(err, weir.ErrInvalid) || !strings.Contains(err.Error(), "49152") || b.Cancel(t.Context()) != nil || used(t, lim, last) != 0 {
+			t.Errorf("one byte more: %v; %d used", err, used(t, lim, last))
+		}
+		break
+	}
+	if err := settle(t, lim, longest+"A", 0); !errors.Is(err, weir.ErrBadTicket) || !strings.Contains(err.Error(), "49152") {
+		t.Errorf("%d bytes: %v", len(longest)+1, err)
+	}
+	if err := settle(t, lim, longest, 0); err != nil || len(longest) != most {
+		t.Errorf("%d bytes: %v", len(longest), err)
+	}
+}
+
+// FuzzTicket tries its input as a ticket, and as the body of one that is well sealed but was never issued.
 func FuzzTicket(f *testing.F) {
-	lim := limiterFor(f, "100/400days fixed-window")
-	text, _ := base64.RawURLEncoding.DecodeString(issue(f, limiterFor(f, "5 concurrent").Check("k", 1)))
-	f.Add(text)
+	for _, limit := range []string{"5 concurrent", "5/s queue 2", "5/month from day 3 in Europe/Berlin"} {
+		lim := limiterFor(f, limit)
+		f.Add(weir.TicketBody(lim, issue(f, lim.Check("k", 1))))
+	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		ticket := base64.RawURLEncoding.EncodeToString(text)
-		if a, b := renew(t, lim, ticket), settle(t, lim, ticket, 7); !errors.Is(a, weir.ErrBadTicket) || !errors.Is(b, weir.ErrBadTicket) || used(t, lim, "k") != 0 {
-			t.Errorf("%v, %v", a, b)
+		for _, store := range []weir.Store{weir.NewMemoryStore(), newLink()} {
+			lim := limiterFor(t, "100/400days fixed-window", weir.WithStore(store))
+			for _, ticket := range []string{string(text), base64.RawURLEncoding.EncodeToString(text), weir.SealTicket(lim, text)} {
+				if a, b := renew(t, lim, ticket), settle(t, lim, ticket, 7); !errors.Is(a, weir.ErrBadTicket) || !errors.Is(b, weir.ErrBadTicket) || used(t, lim, "k") != 0 {
+					t.Errorf("%v, %v", a, b)
+				}
+			}
 		}
 	})
 }

@@ -41,7 +41,7 @@ func (v *Verdict) Ticket(ctx context.Context) (string, error) {
 	if checks == nil {
 		return "", nil
 	}
-	ticket, err := v.batch.Ticket(ctx, "", checks...)
+	ticket, err := v.batch.Ticket(ctx, checks...)
 	switch {
 	case err == nil:
 		v.ticket, v.charged, v.held = ticket, false, false
@@ -57,7 +57,7 @@ func (v *Verdict) Ticket(ctx context.Context) (string, error) {
 func (p *Policy) Settle(ctx context.Context, ticket string, response Source) error {
 	v := p.newVerdict(ctx, nil)
 	defer v.Release()
-	if _, err := v.batch.Resume(ticket, p.tickets); err != nil {
+	if err := v.batch.Resume(ticket, p.tickets); err != nil {
 		return err
 	}
 	if err := v.setTrueCosts(ctx, response); err != nil {
@@ -73,7 +73,7 @@ func (p *Policy) Settle(ctx context.Context, ticket string, response Source) err
 // Renew restarts the life of a ticket and of its concurrency slots. Its errors are those of [Policy.Settle].
 func (p *Policy) Renew(ctx context.Context, ticket string) error {
 	var b weir.Batch
-	if _, err := b.Resume(ticket, p.tickets); err != nil {
+	if err := b.Resume(ticket, p.tickets); err != nil {
 		return err
 	}
 	return b.Renew(ctx)
