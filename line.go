@@ -1,10 +1,10 @@
 package weir
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,7 +29,7 @@ type line struct {
 
 	mu     sync.Mutex
 	byCost map[int64]*rank
-	freed  []turn // in order; each waits to become the last
+	freed  []*turn // last first; each waits to become the last of the line
 	askers list.List
 
 	giving sync.Mutex // keeps turns going back to the store in order
@@ -38,7 +38,7 @@ type line struct {
 // A rank is the waiters of one cost. The n-th waiter has the n-th turn.
 type rank struct {
 	waiters list.List // of nudge
-	turns   []turn
+	turns   []*turn
 }
 
 type turn struct {
@@ -93,10 +93,21 @@ func (ls *lines) find(c count) *line {
 	return ls.byName[c]
 }
 
-func insertTurn(turns []turn, t turn) []turn {
-	i, _ := slices.BinarySearchFunc(turns, t.op.Receipt.Until+1, func(t turn, until int64) int {
-		return cmp.Compare(t.op.Receipt.Until, until)
-	})
+// wake tells the first waiter that asks for a count, if any, that budget has come back.
+func (ls *lines) wake(c count) {
+	if l := ls.find(c); l != nil {
+		l.mu.Lock()
+		nudgeFirst(&l.askers)
+		l.mu.Unlock()
+	}
+}
+
+func (t *turn) until() int64 { return t.op.Receipt.Until }
+
+// insertTurn keeps turns in order: first first if direction is 1, and last first if it is -1.
+// Nearly every turn belongs at the end.
+func insertTurn(turns []*turn, t *turn, direction int64) []*turn {
+	i := sort.Search(len(turns), func(i int) bool { return direction*turns[i].until() > direction*t.until() })
 	return slices.Insert(turns, i, t)
 }
 
@@ -114,15 +125,17 @@ func (e *engine) await(ctx context.Context, take *Op, at time.Time) error {
 		r = new(rank)
 		l.byCost[cost] = r
 	}
-	r.turns = insertTurn(r.turns, turn{at, *take})
+	given := &turn{at, *take}
+	if r.turns = insertTurn(r.turns, given, 1); r.turns[0] == given {
+		nudgeFirst(&r.waiters)
+	}
 	me := r.waiters.PushBack(wake)
-	nudgeFirst(&r.waiters)
 	for ctx.Err() == nil {
 		wait := time.Duration(-1)
 		if r.waiters.Front() == me {
 			if wait = time.Until(r.turns[0].at); wait <= 0 {
 				take.Receipt = r.turns[0].op.Receipt
-				l.freed = slices.DeleteFunc(l.freed, func(t turn) bool { return t.op.Receipt.Until < take.Receipt.Until })
+				l.freed = l.freed[:sort.Search(len(l.freed), func(i int) bool { return l.freed[i].until() < take.Receipt.Until })]
 				r.turns = r.turns[1:]
 				l.remove(cost, r, me)
 				l.mu.Unlock()
@@ -134,7 +147,7 @@ func (e *engine) await(ctx context.Context, take *Op, at time.Time) error {
 		l.mu.Lock()
 	}
 	last := len(r.turns) - 1
-	l.freed, r.turns = insertTurn(l.freed, r.turns[last]), r.turns[:last]
+	l.freed, r.turns = insertTurn(l.freed, r.turns[last], -1), r.turns[:last]
 	l.remove(cost, r, me)
 	l.mu.Unlock()
 	take.Receipt.Amount = 0
@@ -167,20 +180,19 @@ func (e *engine) withdraw(l *line) {
 func (l *line) lastFreed(remove bool) (_ Op, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	last := len(l.freed) - 1
-	if last < 0 {
+	if len(l.freed) == 0 {
 		return Op{}, false
 	}
-	op := l.freed[last].op
+	last := l.freed[0]
 	for _, r := range l.byCost {
-		if r.turns[len(r.turns)-1].op.Receipt.Until > op.Receipt.Until {
+		if r.turns[len(r.turns)-1].until() > last.until() {
 			return Op{}, false
 		}
 	}
 	if remove {
-		l.freed = l.freed[:last]
+		l.freed = l.freed[1:]
 	}
-	return op, true
+	return last.op, true
 }
 
 // sleep returns when ctx ends, wake is nudged, or wait has passed, unless it is negative.

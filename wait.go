@@ -9,8 +9,11 @@ import (
 	"github.com/weir/weir/internal/algo"
 )
 
-// slotPoll is how often the first waiter asks a shared store whether another process has freed a slot.
-const slotPoll = 25 * time.Millisecond
+const (
+	// slotPoll is how often the first waiter asks a shared store whether another process has freed a slot.
+	slotPoll    = 25 * time.Millisecond
+	longestSpin = 2 * time.Microsecond
+)
 
 // Wait blocks until one unit for key may go ahead, and spends it. Waiters are served in order.
 // If ctx ends first, nothing is spent. It fails at once with [ErrDeadline] if its turn would
@@ -84,8 +87,10 @@ func (b *Batch) acquireTurn(ctx context.Context) error {
 		switch {
 		case r.OK && r.Delay == 0:
 			return nil
+		case r.OK && b.turnIsHere():
+			return nil
 		case r.OK:
-			if err := b.Wait(ctx); err != nil {
+			if err := b.awaitTurns(ctx); err != nil {
 				return err
 			}
 			// The key may have been paused meanwhile. Then this turn is lost, and another is needed.
@@ -177,7 +182,32 @@ func (b *Batch) Wait(ctx context.Context) error {
 	if !b.open || b.delay == 0 {
 		return nil
 	}
-	b.KeepAlive()
+	if b.KeepAlive(); b.turnIsHere() {
+		return nil
+	}
+	return b.awaitTurns(ctx)
+}
+
+// turnIsHere sits out a delay that is shorter than going to sleep takes, unless others
+// wait for one of its counts and may be ahead. It reports whether the delay is over.
+func (b *Batch) turnIsHere() bool {
+	if b.delay > longestSpin {
+		return false
+	}
+	for i := range b.entries {
+		if e := &b.entries[i]; e.Limiter.engine.lines.find(count{e.Limiter.name, e.Key}) != nil {
+			return false
+		}
+	}
+	for range 256 { // under testing/synctest, time stands still
+		if time.Since(b.decided) >= b.delay {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *Batch) awaitTurns(ctx context.Context) error {
 	for i := range b.entries {
 		e := &b.entries[i]
 		if e.op < 0 || e.Advisory || b.ops[e.op].Result.Delay == 0 {
@@ -189,13 +219,4 @@ func (b *Batch) Wait(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// wake tells the first waiter that asks for a count, if any, that budget has come back.
-func (ls *lines) wake(c count) {
-	if l := ls.find(c); l != nil {
-		l.mu.Lock()
-		nudgeFirst(&l.askers)
-		l.mu.Unlock()
-	}
 }
