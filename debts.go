@@ -41,13 +41,18 @@ func (d *debts) len() int64 {
 	return int64(len(d.byKey))
 }
 
-// owe adds n, which may be negative, to the debt of an op's key. It reports whether there was room.
-func (e *engine) owe(op *Op, n int64) bool {
-	return e.addDebt(count{op.Name, op.Key}, debt{limiter: op.limiter, amount: n})
+// owe adds n, which may be negative, to what an op's key owes for the window that holds
+// the time at. It reports whether that is now part of a debt.
+func (e *engine) owe(op *Op, n int64, at algo.Micros) bool {
+	_, until := op.limiter.limit.n.Window(at)
+	return e.addDebt(count{op.Name, op.Key}, debt{op.limiter, n, until})
 }
 
 func (e *engine) addDebt(c count, more debt) bool {
 	d, now := &e.debts, systemNow()
+	if more.until <= now {
+		return false
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	owed := d.byKey[c]
@@ -63,8 +68,7 @@ func (e *engine) addDebt(c count, more debt) bool {
 		d.bytes += debtOverhead + len(c.key)
 	}
 	if owed.until <= now {
-		*owed = debt{}
-		_, owed.until = more.limiter.limit.n.Window(now)
+		*owed = debt{until: more.until}
 	}
 	owed.limiter, owed.amount = more.limiter, min(max(owed.amount+more.amount, 0), algo.MaxUse)
 	if d.timer == nil {

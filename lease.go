@@ -142,11 +142,11 @@ func (l *lease) stock(op *Op, spent int64, sent algo.Micros, err error) {
 	if limit.Kind != algo.TokenBucket {
 		expires = min(expires, l.restAt)
 	}
-	if surplus := op.Receipt.Amount - spent; surplus > 0 && !l.retired {
-		l.slices, l.left = append(l.slices, slice{surplus, expires, op.Receipt}), l.left+surplus
-		op.Receipt.Amount = spent
-		l.limiter.engine.leases.slices.Add(1)
-	} else if surplus > 0 {
+	if surplus := op.Receipt.Amount - spent; surplus > 0 {
+		if !l.retired {
+			l.slices, l.left = append(l.slices, slice{surplus, expires, op.Receipt}), l.left+surplus
+			l.limiter.engine.leases.slices.Add(1)
+		}
 		op.Receipt.Amount = spent
 	}
 

@@ -10,12 +10,14 @@ import (
 
 const (
 	maxLeases        = 100_000 // further keys are decided by the store
+	maxLeaseGroups   = 10_000  // and so are further terms, since a group is kept for good
 	sweepLeasesEvery = 100 * time.Millisecond
 )
 
 // leases holds a process's leases on one store.
 type leases struct {
 	groups        sync.Map // leaseTerms to *leaseGroup
+	groupCount    atomic.Int64
 	count, slices atomic.Int64
 	refills       atomic.Int64 // on their way
 
@@ -32,10 +34,16 @@ type leaseTerms struct {
 
 type leaseGroup struct{ byKey sync.Map }
 
+// group returns the leases on the given terms, or nil if there are too many others.
 func (ls *leases) group(terms leaseTerms) *leaseGroup {
 	g, ok := ls.groups.Load(terms)
 	if !ok {
-		g, _ = ls.groups.LoadOrStore(terms, new(leaseGroup))
+		if ls.groupCount.Load() >= maxLeaseGroups {
+			return nil
+		}
+		if g, ok = ls.groups.LoadOrStore(terms, new(leaseGroup)); !ok {
+			ls.groupCount.Add(1)
+		}
 	}
 	return g.(*leaseGroup)
 }
@@ -44,7 +52,9 @@ func (ls *leases) group(terms leaseTerms) *leaseGroup {
 func (l *Limiter) leaseOf(key string, reserve int64) *lease {
 	ls, g := &l.engine.leases, l.leases
 	if reserve != 0 {
-		g = ls.group(leaseTerms{l.name, l.limit, reserve})
+		if g = ls.group(leaseTerms{l.name, l.limit, reserve}); g == nil {
+			return nil
+		}
 	}
 	if found, ok := g.byKey.Load(key); ok {
 		return found.(*lease)

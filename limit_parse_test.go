@@ -96,7 +96,7 @@ var limitMistakes = map[string]string{
 	"1/day in Mars/Olympus":          "unknown time zone",
 	"1/day in Europe//Berlin":        "unknown time zone",
 	"1/day in ../../etc/passwd":      "unknown time zone",
-	strings.Repeat("1", 1000) + "/s": "longer than 256 bytes",
+	strings.Repeat(" ", 254) + "1/s": "longer than 256 bytes",
 }
 
 func TestParseLimitReadsPeoplesSpellings(t *testing.T) {

@@ -1,10 +1,10 @@
 package weir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/algo"
@@ -19,62 +19,6 @@ const (
 	fromLocal  // the local store, under FailLocal
 	fromNobody // FailAllow, or a refusal that was remembered
 )
-
-// A bound limits how long one decision waits for shared stores in all.
-type bound struct {
-	caller context.Context
-	ctx    context.Context // nil until it is needed
-	cancel context.CancelFunc
-}
-
-// A caller that is cancelled while it waits sits out a timeout up to this long. That
-// lets it share a deadline, and it learns whether it was charged.
-const shortTimeout = 100 * time.Millisecond
-
-// A deadline is a context that callers share for a millisecond, which saves each a timer.
-type deadline struct {
-	ctx     context.Context
-	timeout time.Duration
-	stale   algo.Micros
-	cancel  context.CancelFunc // never called: the context ends by itself
-}
-
-type deadlines struct{ latest atomic.Pointer[deadline] }
-
-func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
-	if b.ctx != nil {
-		return b.ctx
-	}
-	timeout := ops[0].limiter.timeout
-	for i := range ops {
-		timeout = min(timeout, ops[i].limiter.timeout)
-	}
-	if b.needsOwn(timeout) {
-		b.ctx, b.cancel = context.WithTimeoutCause(b.caller, timeout, ErrStoreUnavailable)
-		return b.ctx
-	}
-	d := e.deadlines.latest.Load()
-	if d == nil || d.timeout != timeout || now >= d.stale {
-		d = &deadline{timeout: timeout, stale: now + algo.Span(min(timeout/50, time.Millisecond))}
-		d.ctx, d.cancel = context.WithTimeoutCause(context.Background(), timeout, ErrStoreUnavailable)
-		e.deadlines.latest.Store(d)
-	}
-	b.ctx = d.ctx
-	return b.ctx
-}
-
-func (b *bound) needsOwn(timeout time.Duration) bool {
-	if deadline, ok := b.caller.Deadline(); ok && time.Until(deadline) < timeout {
-		return true
-	}
-	return b.caller.Err() != nil || timeout > shortTimeout && b.caller.Done() != nil
-}
-
-func (b *bound) end() {
-	if b.cancel != nil {
-		b.cancel()
-	}
-}
 
 // call runs ops on the shared store within their timeout, even if ctx has ended.
 func (e *engine) call(ops []Op) error {
@@ -172,7 +116,8 @@ func (e *engine) failOver(ops []Op, cause error) error {
 	for i := range ops {
 		op := &ops[i]
 		if admitted && op.Result.OK && !op.Dry && op.limiter.limit.n.Kind == algo.Calendar && errors.Is(cause, ErrNotApplied) {
-			op.Receipt.Amount, op.owed = op.Amount, e.owe(op, op.Amount)
+			op.Receipt.Amount, op.Receipt.At = op.Amount, cmp.Or(op.Receipt.At, int64(now))
+			op.owed = e.owe(op, op.Amount, now)
 		}
 	}
 	return nil
@@ -245,9 +190,9 @@ func (e *engine) adjustHere(op *Op) bool {
 	case op.origin == fromLease:
 		return op.Verb == Refund && op.lease.putBack(op)
 	case op.owed && op.Verb == Surcharge:
-		e.owe(op, op.Amount)
+		e.owe(op, op.Amount, systemNow())
 	case op.owed:
-		e.owe(op, -op.Amount)
+		e.owe(op, -op.Amount, algo.Micros(op.Receipt.At))
 	}
 	if op.origin == fromLocal {
 		ops := []Op{*op}
@@ -262,7 +207,7 @@ func (e *engine) adjustHere(op *Op) bool {
 func (e *engine) adjustFailed(op *Op, cause error) error {
 	l := op.limiter
 	if op.Verb == Surcharge && l.limit.n.Kind == algo.Calendar && errors.Is(cause, ErrNotApplied) {
-		e.owe(op, op.Amount)
+		e.owe(op, op.Amount, systemNow())
 	}
 	if l.onError == FailDeny {
 		return unavailable(op.Name, cause)
@@ -281,8 +226,10 @@ func (e *engine) operate(ctx context.Context, ops []Op) error {
 	defer b.end()
 	err := e.store.Apply(b.context(e, ops, now), ops)
 	e.leases.void(count{op.Name, op.Key})
+	pausedHere := false
 	if op.Verb == Pause {
 		l.refusals.Bar(op.Key, now, max(l.refusals.Barred(op.Key), now+algo.Span(op.Pause)))
+		pausedHere = op.Pause < time.Microsecond || l.refusals.Barred(op.Key) > now
 	} else if l.refusals.Bar(op.Key, now, 0); op.makeLocal() == nil {
 		_ = applyInMemory(ops) // a reset cannot fail
 	}
@@ -291,7 +238,7 @@ func (e *engine) operate(ctx context.Context, ops []Op) error {
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case op.Verb == Pause && l.onError != FailDeny:
+	case pausedHere && l.onError != FailDeny:
 		return nil
 	}
 	return unavailable(op.Name, err)

@@ -138,6 +138,25 @@ func TestUseOfAPastWindowIsNotWrittenBack(t *testing.T) {
 	})
 }
 
+func TestRefundFromAPastWindowLeavesTodaysUseOwed(t *testing.T) {
+	for _, mode := range []weir.FailureMode{weir.FailLocal, weir.FailAllow} {
+		synctest.Test(t, func(t *testing.T) {
+			store := newLink()
+			lim := limiterFor(t, "100/day", weir.WithStore(store), weir.OnStoreError(mode))
+			time.Sleep(24*time.Hour - time.Second)
+			store.fault.Store(unreachable)
+			yesterday, _ := lim.Reserve(t.Context(), "k", 50)
+			time.Sleep(2 * time.Second)
+			passes(t, lim, "k", 7)
+			cancelled := yesterday.Cancel(t.Context())
+			store.fault.Store(healthy)
+			if err := errors.Join(cancelled, weir.Flush(t.Context(), store)); err != nil || remaining(t, lim, "k") != 93 {
+				t.Errorf("%s: %d remain; %v", mode, remaining(t, lim, "k"), err)
+			}
+		})
+	}
+}
+
 func TestSlotsGoBackWhereTheyCameFrom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newLink()

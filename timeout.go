@@ -1,0 +1,65 @@
+package weir
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/algo"
+)
+
+// A bound limits how long one decision waits for shared stores in all.
+type bound struct {
+	caller context.Context
+	ctx    context.Context // nil until it is needed
+	cancel context.CancelFunc
+}
+
+// A caller that is cancelled while it waits sits out a timeout up to this long. That
+// lets it share a deadline, and it learns whether it was charged.
+const shortTimeout = 100 * time.Millisecond
+
+// A deadline is a context that callers share for a millisecond, which saves each a timer.
+type deadline struct {
+	ctx     context.Context
+	timeout time.Duration
+	stale   algo.Micros
+	cancel  context.CancelFunc // never called: the context ends by itself
+}
+
+type deadlines struct{ latest atomic.Pointer[deadline] }
+
+func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
+	if b.ctx != nil {
+		return b.ctx
+	}
+	timeout := ops[0].limiter.timeout
+	for i := range ops {
+		timeout = min(timeout, ops[i].limiter.timeout)
+	}
+	if b.needsOwn(timeout) {
+		b.ctx, b.cancel = context.WithTimeoutCause(b.caller, timeout, ErrStoreUnavailable)
+		return b.ctx
+	}
+	d := e.deadlines.latest.Load()
+	if d == nil || d.timeout != timeout || now >= d.stale {
+		d = &deadline{timeout: timeout, stale: now + algo.Span(min(timeout/50, time.Millisecond))}
+		d.ctx, d.cancel = context.WithTimeoutCause(context.Background(), timeout, ErrStoreUnavailable)
+		e.deadlines.latest.Store(d)
+	}
+	b.ctx = d.ctx
+	return b.ctx
+}
+
+func (b *bound) needsOwn(timeout time.Duration) bool {
+	if deadline, ok := b.caller.Deadline(); ok && time.Until(deadline) < timeout {
+		return true
+	}
+	return b.caller.Err() != nil || timeout > shortTimeout && b.caller.Done() != nil
+}
+
+func (b *bound) end() {
+	if b.cancel != nil {
+		b.cancel()
+	}
+}
