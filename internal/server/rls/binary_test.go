@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -81,6 +82,34 @@ func TestGRPCAloneWithTokenTLSHealthAndDrain(t *testing.T) {
 	s.Signal(syscall.SIGTERM)
 	if code := s.Wait(); code != 0 || time.Since(start) > 20*time.Second {
 		t.Errorf("with a health watch open, it exited with %d after %v", code, time.Since(start))
+	}
+}
+
+func TestOversizedCallsFailAndChargeNothing(t *testing.T) {
+	t.Parallel()
+	s := weirtest.Serve(t, "--limit", "100/365d", "--grpc", "127.0.0.1:0")
+	client := rlsv3.NewRateLimitServiceClient(dialGRPC(t, s, insecure.NewCredentials()))
+	padded := func(descriptors, each, valueBytes int) *rlsv3.RateLimitRequest {
+		filler := entries(slices.Repeat([]string{"other=" + strings.Repeat("x", valueBytes)}, each)...)
+		call := callForKey()
+		call.Descriptors = append(call.Descriptors, slices.Repeat([]*descriptor{filler}, descriptors)...)
+		return call
+	}
+	for cause, call := range map[string]*rlsv3.RateLimitRequest{
+		"257 descriptors": padded(256, 1, 1), "1025 entries": padded(1, 1024, 1), "larger than max": padded(1, 1, 1<<20),
+	} {
+		if _, err := client.ShouldRateLimit(t.Context(), call); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want %q", err, cause)
+		}
+	}
+	long := metadata.AppendToOutgoingContext(t.Context(), "x-filler", strings.Repeat("x", 64<<10))
+	if _, err := client.ShouldRateLimit(long, callForKey()); err == nil || !strings.Contains(err.Error(), "header list size") {
+		t.Errorf("long metadata got %v", err)
+	}
+	for i, call := range []*rlsv3.RateLimitRequest{padded(255, 1, 1), padded(1, 1023, 1), padded(1, 1, 1<<20-100)} {
+		if answer, err := client.ShouldRateLimit(t.Context(), call); err != nil || int(answer.Statuses[0].LimitRemaining) != 99-i {
+			t.Errorf("call %d, at a limit, got %.200v, %v", i, answer, err)
+		}
 	}
 }
 

@@ -26,11 +26,12 @@ func (s *ruleSet) judge(ctx context.Context, parts []part) (verdicts []*policy.V
 			continue
 		}
 		request := policy.Request{Rules: p.rules, Peek: p.hits == 0 || !allowed, MaxWait: weir.NoWait}
-		if verdicts[i], err = s.Decide(ctx, p, request); err != nil {
-			allowed = false
+		if verdicts[i], err = s.Decide(ctx, p, request); err == nil {
+			err = s.misfit(p, verdicts[i])
+		}
+		if allowed = allowed && err == nil && verdicts[i].Allowed; err != nil {
 			break
 		}
-		allowed = allowed && verdicts[i].Allowed
 	}
 	if !allowed {
 		for _, v := range verdicts {
@@ -42,38 +43,56 @@ func (s *ruleSet) judge(ctx context.Context, parts []part) (verdicts []*policy.V
 	return verdicts, err
 }
 
-// shareOut gives each budget that a call touches to one part, so that it is charged once:
-// the part that supplies most of the rule's attributes. Between equals, a rule that
-// takes hits_addend goes to a descriptor with its own, and any other rule does not.
+// shareOut gives each budget that a call touches to one part, so that it is charged once. It puts a part
+// that is going to be refused first, so that the others are not charged only to be given back.
 func (s *ruleSet) shareOut(ctx context.Context, parts []part) error {
 	type budget struct {
 		rule int
 		key  string
 	}
-	type claim struct{ part, strength int }
+	type claim struct {
+		part, strength int
+		refused        bool
+	}
 	claims := map[budget]claim{}
 	for i := range parts {
 		p := &parts[i]
-		v, err := s.Decide(ctx, p, policy.Request{Peek: true})
+		v, err := s.Decide(ctx, p, policy.Request{Peek: true, MaxWait: weir.NoWait})
 		if err != nil {
 			return err
 		}
 		for _, standing := range v.Limits {
-			r, b := &s.rules[standing.Index], budget{standing.Index, standing.Key}
-			strength := 1 + 2*supplied(r.reads, p.descriptors...)
-			if r.takesHits == p.ownHits {
-				strength++
-			}
+			b, strength := budget{standing.Index, standing.Key}, s.rules[standing.Index].claimOf(p)
 			if held := claims[b]; strength > held.strength || strength == held.strength && p.hits > parts[held.part].hits {
-				claims[b] = claim{i, strength}
+				claims[b] = claim{i, strength, standing.Refused}
 			}
 		}
 		v.Release()
 	}
+	first := len(parts)
 	for b, c := range claims {
-		parts[c.part].rules = append(parts[c.part].rules, s.rules[b.rule].Name)
+		if parts[c.part].rules = append(parts[c.part].rules, s.rules[b.rule].Name); c.refused {
+			first = min(first, c.part)
+		}
+	}
+	if first < len(parts) {
+		parts[0], parts[first] = parts[first], parts[0]
 	}
 	return nil
+}
+
+// claimOf ranks p as the one to pay for r, from 1 up, by how many of the rule's attributes it supplies.
+// Between equals, a rule that takes hits_addend goes to a descriptor with its own, and any other
+// rule does not. Only such a descriptor can settle.
+func (r *rule) claimOf(p *part) int {
+	if r.Settle != "" && !p.ownHits {
+		return 1
+	}
+	strength := 2 + 2*supplied(r.reads, p.descriptors...)
+	if r.takesHits == p.ownHits {
+		strength++
+	}
+	return strength
 }
 
 // settle ends p's verdict. Under the rules that have settle, a descriptor's own

@@ -1,10 +1,11 @@
 package rls
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
-	"sync/atomic"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/header"
@@ -14,28 +15,29 @@ import (
 // A ruleSet is a policy, with what the service needs to know of its rules.
 type ruleSet struct {
 	*policy.Policy
-	rules  []rule // by Standing.Index
-	quotas []header.Quota
+	rules     []rule // by Standing.Index
+	quotas    []header.Quota
+	readsHits bool // some rule has a use for hits_addend
 }
 
 type rule struct {
 	policy.Rule
 	reads     []*policy.Attribute // in its key and match
-	takesHits bool                // its cost or settle follows hits_addend
-	toldHits  atomic.Bool         // the log has said that it does not
+	takesHits bool                // its cost follows hits_addend
 }
 
 func newRuleSet(pol *policy.Policy) *ruleSet {
-	written := pol.Rules()
-	set := &ruleSet{pol, make([]rule, len(written)), header.QuotasOf(pol)}
 	attributes := map[string]*policy.Attribute{}
 	for _, a := range pol.Attributes() {
 		attributes[a.Name] = a
 	}
+	written := pol.Rules()
+	set := &ruleSet{pol, make([]rule, len(written)), header.QuotasOf(pol), attributes[attributeCost] != nil}
 	for i, w := range written {
 		r := &set.rules[i]
 		r.Rule = w
-		r.takesHits = w.Settle != "" || slices.ContainsFunc(w.Cost, func(c policy.Cost) bool { return c.Attribute == attributeCost })
+		r.takesHits = slices.ContainsFunc(w.Cost, func(c policy.Cost) bool { return c.Attribute == attributeCost })
+		set.readsHits = set.readsHits || w.Settle != ""
 		for _, name := range slices.AppendSeq(slices.Clone(w.Key), maps.Keys(w.Match)) {
 			if a := attributes[policy.CanonicalName(name)]; a != nil {
 				r.reads = append(r.reads, a)
@@ -45,20 +47,53 @@ func newRuleSet(pol *policy.Policy) *ruleSet {
 	return set
 }
 
-// nameMisfits logs each rule that cannot do over gRPC what it says.
+// errMisfit is wrapped by the error for a call that a rule would count wrongly.
+var errMisfit = errors.New("cannot be enforced over --grpc")
+
+const (
+	keepAway    = `; keep it from these calls by "unless: {domain: present}"`
+	whyNoSlots  = "Envoy does not report a request's end, which a concurrent limit needs" + keepAway
+	whyNoRefund = "Envoy does not report the response, which refund_if needs" + keepAway
+	whyNoSettle = "settle needs a descriptor with its own hits_addend: 0 with the request, and the true cost after it"
+	whyNoCost   = `no rule would charge the call's hits_addend; give the rule "cost: cost" to charge it, or "cost: 1" to count calls`
+)
+
+// misfit returns an error if a rule in p's verdict cannot do what it says for this call.
+func (s *ruleSet) misfit(p *part, v *policy.Verdict) error {
+	for i := range v.Limits {
+		var why string
+		switch r, algorithm := &s.rules[v.Limits[i].Index], v.Limits[i].Limit.Algorithm(); {
+		case r.Action == policy.ActionShadow || algorithm == weir.AlgoUnlimited || algorithm == weir.AlgoBlocked:
+		case algorithm == weir.AlgoConcurrent:
+			why = whyNoSlots
+		case len(r.RefundIf) > 0:
+			why = whyNoRefund
+		case r.Settle != "" && !p.ownHits:
+			why = whyNoSettle
+		case p.hits > 1 && !s.readsHits && len(r.Cost) == 0:
+			why = whyNoCost
+		}
+		if why != "" {
+			return fmt.Errorf("rule %q %w: %s", v.Limits[i].Rule, errMisfit, why)
+		}
+	}
+	return nil
+}
+
+// nameMisfits logs what the policy asks for that Envoy's protocol does not have.
 func (s *ruleSet) nameMisfits(log *slog.Logger) {
+	const refused, differs = "a call over --grpc that meets this rule is refused", "a rule works differently over --grpc"
 	for i := range s.rules {
 		r := &s.rules[i]
-		misfit := func(is bool, why string) {
-			if is {
-				log.Warn("a rule does not work in full over --grpc", "rule", r.Name, "why", why)
+		warn := func(applies bool, message, why string) {
+			if applies && r.Action != policy.ActionShadow {
+				log.Warn(message, "rule", r.Name, "why", why)
 			}
 		}
-		misfit(r.uses(weir.AlgoConcurrent), "Envoy does not report a request's end, so its requests hold no slot")
-		misfit(r.MaxDelay > 0 || r.uses(weir.AlgoLeakyBucket), "Envoy cannot hold a request, so one that would wait is refused")
-		misfit(len(r.RefundIf) > 0, "Envoy does not report the response, so refund_if gives nothing back")
-		misfit(r.Settle != "", "Envoy does not report the response, so the estimate stands unless a descriptor has its own hits_addend")
-		misfit(r.Response != nil && r.Response.Status != 0, "Envoy chooses the status of a refusal, so response.status is not used")
+		warn(r.uses(weir.AlgoConcurrent), refused, whyNoSlots)
+		warn(len(r.RefundIf) > 0, refused, whyNoRefund)
+		warn(r.MaxDelay > 0 || r.uses(weir.AlgoLeakyBucket), differs, "Envoy cannot hold a request, so one that would wait is refused")
+		warn(r.Response != nil && r.Response.Status != 0, differs, "Envoy chooses the status of a refusal, so response.status is not used")
 	}
 	if s.Shedder() != nil {
 		log.Warn("--grpc does not shed load, since Envoy does not report a request's end")

@@ -10,16 +10,17 @@ import (
 	"google.golang.org/grpc/keepalive"
 )
 
+// MaxRequestBytes is the largest message taken. A real one has a few hundred bytes.
+const MaxRequestBytes = 1 << 20
+
 const (
 	// A call that finds no idle worker gets a new goroutine and pays to grow its stack.
 	// Calls wait for Redis, so there are as many workers as calls are usually open.
 	streamWorkers = 256
 	// Fixed windows spare the pings by which gRPC would size them.
-	windowBytes = 1 << 20
-	// A real request has a few hundred bytes.
-	maxRequestBytes = 1 << 20
-	maxHeaderBytes  = 64 << 10
-	handshakeTime   = 10 * time.Second
+	windowBytes    = 1 << 20
+	maxHeaderBytes = 64 << 10
+	handshakeTime  = 10 * time.Second
 )
 
 // NewServer returns a server for service, tuned for many small calls. The options
@@ -29,7 +30,7 @@ func NewServer(service rlsv3.RateLimitServiceServer, opts ...grpc.ServerOption) 
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(windowBytes),
 		grpc.StaticConnWindowSize(windowBytes),
-		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.MaxRecvMsgSize(MaxRequestBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(handshakeTime),
 		// By default gRPC hangs up on a gateway that checks its connection more often than every 5 minutes.

@@ -15,8 +15,11 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// maxDescriptors bounds the work of one call, and is far above what a route has.
-const maxDescriptors = 256
+// These bound the work of one call, and are far above what a route has.
+const (
+	maxDescriptors = 256
+	maxEntries     = 1024
+)
 
 // A Service is Envoy's rate limit service on a policy. The entries of a call's
 // descriptors are the attributes of one request.
@@ -52,18 +55,24 @@ func (s *Service) current() *ruleSet {
 // ShouldRateLimit implements [rlsv3.RateLimitServiceServer]. A request that cannot be
 // judged is refused, since by default Envoy admits one whose call fails.
 func (s *Service) ShouldRateLimit(ctx context.Context, call *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
+	entries := 0
+	for _, d := range call.Descriptors {
+		entries += len(d.GetEntries())
+	}
 	switch n := len(call.Descriptors); {
 	case call.Domain == "":
 		return nil, status.Error(codes.InvalidArgument, "the domain is empty")
 	case n == 0 || n > maxDescriptors:
 		return nil, status.Errorf(codes.InvalidArgument, "the call has %d descriptors; send from 1 to %d", n, maxDescriptors)
+	case entries > maxEntries:
+		return nil, status.Errorf(codes.InvalidArgument, "the call has %d entries; send at most %d", entries, maxEntries)
 	}
 	set, parts := s.current(), partsOf(call)
 	verdicts, err := set.judge(ctx, parts)
 	defer release(verdicts)
 	switch {
 	case err == nil:
-	case errors.Is(err, policy.ErrBadRequest):
+	case errors.Is(err, policy.ErrBadRequest), errors.Is(err, errMisfit):
 		s.failures.Warn("a gRPC call lacks what the policy needs, and was refused", "error", err)
 		return unjudged(call, err.Error(), 0), nil
 	case ctx.Err() != nil:
@@ -73,9 +82,9 @@ func (s *Service) ShouldRateLimit(ctx context.Context, call *rlsv3.RateLimitRequ
 		return unjudged(call, "the rate limit could not be checked", 1), nil
 	}
 	if err := set.settleAll(ctx, parts, verdicts); err != nil {
-		s.failures.Error("a gRPC call was not settled in full; an estimate stands, or a slot will expire", "error", err)
+		s.failures.Error("a gRPC call was not settled in full; an estimate stands", "error", err)
 	}
-	s.nameUnused(set, call, parts, verdicts)
+	s.nameUnused(call)
 	return set.answer(call, parts, verdicts), nil
 }
 
@@ -88,7 +97,7 @@ func release(verdicts []*policy.Verdict) {
 }
 
 // nameUnused logs, once, each thing that a call asks for and does not get.
-func (s *Service) nameUnused(set *ruleSet, call *rlsv3.RateLimitRequest, parts []part, verdicts []*policy.Verdict) {
+func (s *Service) nameUnused(call *rlsv3.RateLimitRequest) {
 	for _, d := range call.Descriptors {
 		if d.GetLimit() != nil {
 			s.toldOverride.Do(func() {
@@ -97,16 +106,6 @@ func (s *Service) nameUnused(set *ruleSet, call *rlsv3.RateLimitRequest, parts [
 		}
 		if d.GetIsNegativeHits() {
 			s.toldRefund.Do(func() { s.log.Warn("a descriptor with is_negative_hits is not charged, and gives nothing back") })
-		}
-	}
-	for i, v := range verdicts {
-		if v == nil || parts[i].hits <= 1 {
-			continue
-		}
-		for j := range v.Limits {
-			if r := &set.rules[v.Limits[j].Index]; !r.takesHits && !r.toldHits.Swap(true) {
-				s.log.Warn(`a rule charges its own cost, not hits_addend; to change that, give it "cost: cost"`, "rule", r.Name)
-			}
 		}
 	}
 }

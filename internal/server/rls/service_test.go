@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -88,6 +89,17 @@ func (r *rig) expect(call *rlsv3.RateLimitRequest, code rlsv3.RateLimitResponse_
 	return answer
 }
 
+// expectRefusal checks that a call is refused for good, and that the client and the log are told the cause.
+func (r *rig) expectRefusal(call *rlsv3.RateLimitRequest, cause string) {
+	r.t.Helper()
+	r.log.Reset()
+	answer := r.expect(call, over)
+	logged := strings.ReplaceAll(r.log.String(), `\"`, `"`)
+	if !bytes.Contains(answer.RawBody, []byte(cause)) || !strings.Contains(logged, cause) || header(answer, "retry-after") != "" {
+		r.t.Errorf("got %v and the log %q, want %q in both", answer, logged, cause)
+	}
+}
+
 func (r *rig) expectLogged(times int, texts ...string) {
 	r.t.Helper()
 	for _, text := range texts {
@@ -163,8 +175,46 @@ func TestHitsAddendIsTheAttributeCost(t *testing.T) {
 	r.expect(callOf(costing(7, "user=a")), over)
 	r.expect(callOf(costing(math.MaxUint64, "user=a")), over)
 	r.expect(callOf(costing(6, "user=a")), ok, 0)
-	r.expectLogged(1, "rule=calls")
-	r.expectLogged(0, "rule=units")
+}
+
+func TestHitsAddendThatNoRuleWouldChargeIsRefused(t *testing.T) {
+	r := newRig(t, `{name: plain, key: user, limit: 10/day}`)
+	call := callOf(entries("user=a"))
+	call.HitsAddend = 4
+	r.expectRefusal(call, `"cost: cost"`)
+	r.expectRefusal(callOf(costing(2, "user=a")), `"cost: cost"`)
+	r.expect(callOf(costing(1, "user=a")), ok, 9)
+	r.load(`{name: calls, key: user, limit: 10/day, cost: 1}`)
+	r.expect(call, ok, 9)
+}
+
+// A watchedStore counts the units that are given back.
+type watchedStore struct {
+	weir.Store
+	refunded atomic.Int64
+}
+
+func (s *watchedStore) Apply(ctx context.Context, ops []weir.Op) error {
+	for _, op := range ops {
+		if op.Verb == weir.Refund {
+			s.refunded.Add(op.Amount)
+		}
+	}
+	return s.Store.Apply(ctx, ops)
+}
+
+func TestARefusedCallWithSeveralCostsBorrowsNothing(t *testing.T) {
+	store := &watchedStore{Store: weir.NewMemoryStore()}
+	r := newRig(t, `{name: org, key: org, limit: 100/day, cost: cost}, {name: user, key: user, limit: 1/day, block_for: 72h}`,
+		policy.WithStore(store), policy.WithLimiterOptions(weir.WithTimeout(time.Minute)))
+	call := callOf(costing(40, "org=o"), entries("user=a"))
+	r.expect(call, ok, 60, 0)
+	if wait := r.expect(call, over, 60, 0).Statuses[1].DurationUntilReset.AsDuration(); wait < 71*time.Hour {
+		t.Errorf("the refusal lasts %v, and so began no block", wait)
+	}
+	if n := store.refunded.Load(); n != 0 {
+		t.Errorf("%d units were charged and given back", n)
+	}
 }
 
 func TestOwnHitsAreRecordedWhenOverOnlyUnderSettle(t *testing.T) {
@@ -209,11 +259,8 @@ func (downStore) Apply(context.Context, []weir.Op) error { return weir.ErrStoreU
 
 func TestWhatCannotBeJudgedIsRefused(t *testing.T) {
 	r := newRig(t, `{name: per-ip, key: ip, limit: 2/min}`)
-	if body := r.expect(callOf(entries("user=a")), over).RawBody; !bytes.Contains(body, []byte("needs the attribute ip")) {
-		t.Errorf("the body is %q", body)
-	}
-	r.expectLogged(1, "needs the attribute ip")
-	for _, call := range []*rlsv3.RateLimitRequest{callOf(), {Descriptors: []*descriptor{entries("a=b")}}, callOf(make([]*descriptor, 257)...)} {
+	r.expectRefusal(callOf(entries("user=a")), "needs the attribute ip")
+	for _, call := range []*rlsv3.RateLimitRequest{callOf(), {Descriptors: []*descriptor{entries("a=b")}}} {
 		if _, err := r.ShouldRateLimit(t.Context(), call); status.Code(err) != codes.InvalidArgument {
 			t.Errorf("a malformed call got %v", err)
 		}
@@ -224,20 +271,43 @@ func TestWhatCannotBeJudgedIsRefused(t *testing.T) {
 	}
 }
 
-func TestRulesThatCannotWorkAreNamed(t *testing.T) {
-	r := newRig(t, `{name: slots, limit: 1 concurrent}, {name: paced, key: user, limit: 1/min, max_delay: 5m},
-		{name: kind, limit: 9/min, refund_if: {response.status: 5xx}}, {name: plain, match: {body.model: big}, limit: 9/min}`)
-	r.expectLogged(1, "rule=slots", "rule=paced", "rule=kind", "attribute=body.model")
+func TestRulesThatNeedTheEndRefuseAndChargeNothing(t *testing.T) {
+	for cause, rule := range map[string]string{
+		"a concurrent limit needs": "limit: 1 concurrent",
+		"a request's end":          "limit: unlimited, plans: {pro: 1 concurrent}",
+		"refund_if needs":          "limit: 1/day, refund_if: {response.status: 5xx}",
+		"settle needs":             "limit: 1/day, settle: response.header.x-cost",
+	} {
+		r := newRig(t, `{name: all, key: user, limit: 9/day}, {name: odd, match: {kind: odd}, `+rule+`},
+			{name: elsewhere, unless: {domain: present}, `+rule+`}, {name: trial, action: shadow, `+rule+`}`)
+		for range 2 {
+			r.expectRefusal(callOf(entries("user=a", "kind=odd", "plan=pro")), cause)
+		}
+		r.expect(callOf(entries("user=a", "plan=pro")), ok, 8)
+		v, err := r.policy.Decide(t.Context(), policy.Map{"user": "b", "kind": "odd", "plan": "pro"}, policy.Request{})
+		if err != nil || !v.Allowed || len(v.Limits) != 4 {
+			t.Errorf("%s: another door got %+v, %v", rule, v, err)
+		}
+	}
+}
+
+func TestSettleGoesToTheDescriptorWithItsOwnHits(t *testing.T) {
+	r := newRig(t, `{name: tokens, match: {path: /chat}, key: user, limit: 100/day, settle: used}`)
+	r.expect(callOf(costing(30, "user=a"), entries("user=a", "path=/chat")), ok, 70)
+}
+
+func TestRulesThatWorkDifferentlyAreNamed(t *testing.T) {
+	r := newRig(t, `{name: paced, key: user, limit: 1/min, max_delay: 5m}, {name: plain, match: {body.model: big}, limit: 9/min}`)
+	r.expectLogged(1, "rule=paced", "attribute=body.model")
 	r.expect(callOf(entries("user=a")), ok)
-	r.expect(callOf(entries("user=b")), ok) // the first left no slot behind
 	r.expect(callOf(entries("user=a")), over)
 
-	r.load(`{name: later, limit: 1 concurrent}`)
+	r.load(`{name: slots, limit: 1 concurrent}, {name: kind, limit: 9/min, refund_if: {response.status: 5xx}}`)
 	odd := entries("user=a")
 	odd.IsNegativeHits, odd.Limit = true, new(commonv3.RateLimitDescriptor_RateLimitOverride)
 	r.expect(callOf(odd), ok)
 	r.expect(callOf(odd), ok)
-	r.expectLogged(1, "rule=later", "is_negative_hits", "limit override")
+	r.expectLogged(1, "rule=slots", "rule=kind", "is_negative_hits", "limit override")
 }
 
 func TestHiddenAndDegradeRulesShowNoNumbers(t *testing.T) {
