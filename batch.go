@@ -128,6 +128,15 @@ func (b *Batch) Allowed() bool { return b.allowed }
 // Delay returns how long an admitted request is to wait before it goes ahead.
 func (b *Batch) Delay() time.Duration { return b.delay }
 
+// Time returns the time of day from which the results' waits count. Call it right after
+// the decision: it reads the clock unless the decision did.
+func (b *Batch) Time() time.Time {
+	if b.plain && b.entries[0].Limiter.clock == nil && !offWall.Load() {
+		return time.UnixMicro(int64(b.requests[0].At))
+	}
+	return time.Now()
+}
+
 // Limit returns the limit that the i-th check was judged by: its limiter's or, in an outage, the fallback.
 func (b *Batch) Limit(i int) Limit {
 	if e := &b.entries[i]; e.op >= 0 {

@@ -13,6 +13,7 @@ var (
 	started     = time.Now()
 	startedUnix atomic.Int64 // nanoseconds
 	nextCatchUp atomic.Int64 // nanoseconds since started
+	offWall     atomic.Bool  // the wall clock has been set to another time since
 )
 
 func init() { startedUnix.Store(started.UnixNano()) }
@@ -30,9 +31,11 @@ func systemNow() algo.Micros {
 func catchUp(elapsed int64) {
 	nextCatchUp.Store(elapsed + int64(time.Second))
 	now := time.Now()
-	if unix := now.UnixNano() - int64(now.Sub(started)); unix > startedUnix.Load()+int64(100*time.Millisecond) {
+	unix := now.UnixNano() - int64(now.Sub(started))
+	if unix > startedUnix.Load()+int64(100*time.Millisecond) {
 		startedUnix.Store(unix)
 	}
+	offWall.Store(time.Duration(unix-startedUnix.Load()).Abs() > time.Millisecond)
 }
 
 // steadyClock holds a user's clock at the latest time that it has shown.

@@ -82,6 +82,9 @@ var verdicts = sync.Pool{New: func() any { return new(Verdict) }}
 // which over HTTP is 403 rather than 429.
 func (v *Verdict) Blocked() bool { return v.Never != nil && errors.Is(v.Never, weir.ErrBlocked) }
 
+// Time returns the time of day from which v's waits count. Call it right after the decision.
+func (v *Verdict) Time() time.Time { return v.batch.Time() }
+
 // Tightest returns the one standing to show a client: that of the rule in
 // RefusedBy or, if the request is admitted, the one with least remaining.
 // It returns nil if there is none that is Shown.

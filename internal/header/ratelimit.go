@@ -80,7 +80,7 @@ func (f *Fields) Format(quotas []Quota, v *policy.Verdict, tightest *policy.Stan
 		return
 	}
 	m := formatters.Get().(*formatter)
-	m.format(quotas, v, tightest, time.Now())
+	m.format(quotas, v, tightest, v.Time())
 	*f = m.fields
 	formatters.Put(m)
 }
