@@ -45,7 +45,7 @@ func engineOf(store Store) *engine {
 	defer engines.Unlock()
 	e := engines.byStore[store].Value()
 	if e == nil {
-		e = &engine{store: store, local: NewMemoryStore(), refusals: table.New(refusalsMemory, rand.Uint64())}
+		e = &engine{store: store, local: NewMemoryStore(), refusals: table.New(refusalsMemory, rand.Uint64(), systemNow)}
 		engines.byStore[store] = weak.Make(e)
 		runtime.AddCleanup(e, forgetEngine, store)
 	}

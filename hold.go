@@ -25,12 +25,13 @@ type memorySlots struct {
 	limiter *Limiter
 	key     string
 	place   table.Place
-	receipt algo.Receipt
+	id      int64
+	until   algo.Micros
 	renewal renewal
 }
 
 func (s *memorySlots) appendRenewals(renewals []Op) []Op {
-	op := Op{Receipt: Receipt{ID: s.receipt.ID, Until: s.receipt.Until}}
+	op := Op{Receipt: Receipt{ID: s.id, Until: int64(s.until)}}
 	s.limiter.address(&op, s.key)
 	return append(renewals, op)
 }
@@ -57,15 +58,14 @@ func (l *Limiter) reserveSlots(key string, n int64) *Hold {
 	s := &both.held
 	l.describe(&both.Decision, st)
 	both.slots = s
-	s.limiter, s.key, s.place = l, key, place
-	s.receipt.ID, s.receipt.Amount, s.receipt.Until = id, n, int64(until)
+	s.limiter, s.key, s.place, s.id, s.until = l, key, place, id, until
 	s.renewal.start(l.engine, id, s)
 	return &both.Hold
 }
 
 func (s *memorySlots) release() {
 	s.renewal.stop()
-	s.place.Release(&s.receipt)
+	s.place.Release(s.id, s.until)
 	s.limiter.engine.lines.wake(count{s.limiter.name, s.key})
 }
 

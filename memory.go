@@ -57,7 +57,7 @@ func newMemoryStore(seed uint64, opts []MemoryOption) *MemoryStore {
 	for _, opt := range opts {
 		opt(&config)
 	}
-	m := &MemoryStore{table: table.New(config.maxBytes, seed), clock: config.clock}
+	m := &MemoryStore{table: table.New(config.maxBytes, seed, config.clock.now), clock: config.clock}
 	m.engine.store, m.engine.memory = m, m
 	return m
 }
@@ -79,12 +79,12 @@ func (m *MemoryStore) label(name string, l Limit) (*table.Label, error) {
 	if label := m.table.Label(name, l.n); label != nil {
 		return label, nil
 	}
-	return nil, fmt.Errorf("%w: it has seen %d different pairs of a name and a limit", ErrStoreFull, table.MaxLabels)
+	return nil, fmt.Errorf("%w: %d other pairs of a name and a limit are in use", ErrStoreFull, table.MaxLabels)
 }
 
 // Sweep drops every key whose budget is whole again and frees its memory.
 // Decisions do the same in passing, so only an idle store gains by it.
-func (m *MemoryStore) Sweep() { m.table.Sweep(m.clock.now()) }
+func (m *MemoryStore) Sweep() { m.table.Sweep() }
 
 // MemoryStats describes a [MemoryStore].
 type MemoryStats struct {

@@ -59,30 +59,51 @@ func (m *MemoryStore) Save(w io.Writer) (saved bool, err error) {
 	}
 	frame(headFrame, binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(nil, snapshotVersion), m.table.Seed()))
 
-	var (
-		last    *table.Label
-		lasting bool
-	)
-	keep := func(l *table.Label) bool {
-		if l != last {
-			last, lasting = l, Limit{l.Limit}.Lasting()
-		}
-		return lasting
-	}
+	labels := savedLabels{ids: map[*table.Label]int{}}
 	records, named := make([]byte, 0, 1<<20), 0
 	for shard := 0; shard < m.table.Shards() && err == nil; shard++ {
-		if records = m.table.AppendShard(records[:0], shard, m.clock.now(), keep); len(records) == 0 {
+		if records = m.table.AppendShard(records[:0], shard, m.clock.now(), labels.lasting, labels.id); len(records) == 0 {
 			continue
 		}
-		for labels := m.table.Labels(); named < len(labels); named++ {
-			text, _ := json.Marshal(savedLabel{[]byte(labels[named].Name()), Limit{labels[named].Limit}}) // every label's limit has a text
+		for _, l := range labels.byID[named:] {
+			text, _ := json.Marshal(savedLabel{[]byte(l.Name()), Limit{l.Limit}}) // every label's limit has a text
 			frame(labelFrame, text)
+			named++
 		}
 		frame(recordsFrame, records)
 		saved = true
 	}
 	frame(endFrame, nil)
 	return saved, out.Flush()
+}
+
+// savedLabels numbers the labels that one snapshot needs. Most records have the label of the one before.
+type savedLabels struct {
+	byID []*table.Label
+	ids  map[*table.Label]int
+
+	lastJudged, lastNumbered *table.Label
+	lasts                    bool
+	lastID                   int
+}
+
+func (s *savedLabels) lasting(l *table.Label) bool {
+	if l != s.lastJudged {
+		s.lastJudged, s.lasts = l, Limit{l.Limit}.Lasting()
+	}
+	return s.lasts
+}
+
+func (s *savedLabels) id(l *table.Label) int {
+	if l != s.lastNumbered {
+		id, known := s.ids[l]
+		if !known {
+			id, s.byID = len(s.byID), append(s.byID, l)
+			s.ids[l] = id
+		}
+		s.lastNumbered, s.lastID = l, id
+	}
+	return s.lastID
 }
 
 // LoadMemoryStore returns a store with the counts that [MemoryStore.Save] wrote. It

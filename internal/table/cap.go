@@ -23,11 +23,13 @@ func (s *Shard) allocated() int64 {
 	return s.buckets.allocated() + s.windows.allocated() + s.ledgers.allocated() + s.marks.allocated() + s.entryBytes
 }
 
+// use returns a rule's entry, which holds until another rule's is asked for.
 func (s *Shard) use(r *rule) *ruleUse {
-	if r.index >= len(s.rules) {
-		s.rules = append(s.rules, make([]ruleUse, r.index+1-len(s.rules))...)
+	i, found := slices.BinarySearchFunc(s.rules, r.id, func(u ruleUse, id uint64) int { return cmp.Compare(u.rule.id, id) })
+	if !found {
+		s.rules = slices.Insert(s.rules, i, ruleUse{rule: r})
 	}
-	return &s.rules[r.index]
+	return &s.rules[i]
 }
 
 func (s *Shard) reckon(r *rule, bytes int64) {
@@ -52,7 +54,7 @@ func (s *Shard) roomy() bool { return s.bytes+256 <= s.budget()/2 }
 // never evicted, so a rule above its equal share has to leave the other rules'
 // shares free beforehand, up to half of the shard.
 func (s *Shard) free(r *rule) int64 {
-	budget, rules := s.budget(), s.table.ruleCount.Load()
+	budget, rules := s.budget(), s.table.labels.ruleCount.Load()
 	share := budget / rules
 	own := max(share-s.use(r).bytes, 0)
 	unclaimed := share*rules - own
@@ -73,10 +75,10 @@ func (s *Shard) room(r *rule, bytes int64) bool {
 		return false
 	}
 	s.sweep()
-	wanted, share := bytes+s.budget()/16, s.budget()/s.table.ruleCount.Load()
+	wanted, share := bytes+s.budget()/16, s.budget()/s.table.labels.ruleCount.Load()
 	for _, victim := range s.victims(r, share) {
 		lack := wanted - s.free(r)
-		if excess := s.rules[victim].bytes - share; victim != r.index || excess <= 0 && bytes <= s.free(r) {
+		if excess := s.use(victim).bytes - share; victim != r || excess <= 0 && bytes <= s.free(r) {
 			lack = min(lack, excess)
 		}
 		if lack > 0 {
@@ -93,17 +95,17 @@ func (s *Shard) room(r *rule, bytes int64) bool {
 }
 
 // victims returns the rules above their share, largest first, and r in any case.
-func (s *Shard) victims(r *rule, share int64) []int {
-	var victims []int
-	for i, use := range s.rules {
+func (s *Shard) victims(r *rule, share int64) []*rule {
+	var victims []*rule
+	for _, use := range s.rules {
 		if use.bytes > share {
-			victims = append(victims, i)
+			victims = append(victims, use.rule)
 		}
 	}
-	slices.SortFunc(victims, func(a, b int) int { return cmp.Compare(s.rules[b].bytes, s.rules[a].bytes) })
+	slices.SortFunc(victims, func(a, b *rule) int { return cmp.Compare(s.use(b).bytes, s.use(a).bytes) })
 	victims = victims[:min(len(victims), maxVictims)]
-	if !slices.Contains(victims, r.index) {
-		victims = append(victims, r.index)
+	if !slices.Contains(victims, r) {
+		victims = append(victims, r)
 	}
 	return victims
 }
@@ -123,7 +125,7 @@ func grade(state *algo.State, now algo.Micros) int {
 }
 
 // evict drops about bytes of a rule's least-used keys.
-func (s *Shard) evict(victim int, bytes int64) {
+func (s *Shard) evict(victim *rule, bytes int64) {
 	var byGrade [pinned + 1]int64
 	s.dropGraded(victim, func(grade int, size int64) bool {
 		byGrade[grade] += size
@@ -150,20 +152,20 @@ func (s *Shard) evict(victim int, bytes int64) {
 }
 
 // dropGraded drops those of a rule's states that gone picks by grade and size.
-func (s *Shard) dropGraded(victim int, gone func(grade int, size int64) bool) {
+func (s *Shard) dropGraded(victim *rule, gone func(grade int, size int64) bool) {
 	var state algo.State
 	ofVictim := func(t tag) bool {
 		l := s.table.labelOf(t)
 		state.Under = &l.Limit
-		return l.rule.index == victim
+		return l.rule == victim
 	}
 	s.drop(
-		func(b *slot[struct{}]) bool {
-			state.Bucket = algo.Bucket{Until: b.until, Rem: b.tag.spare()}
+		func(b *bucketSlot) bool {
+			state.Bucket = bucketIn(b)
 			return ofVictim(b.tag) && gone(grade(&state, s.now), s.buckets.cost())
 		},
-		func(w *slot[algo.Tally]) bool {
-			state.Window = algo.Window{Until: w.until, Tally: w.rest}
+		func(w *windowSlot) bool {
+			state.Window = windowIn(w)
 			return ofVictim(w.tag) && gone(grade(&state, s.now), s.windows.cost())
 		},
 		func(g *slot[algo.Ledger]) bool {
@@ -182,14 +184,15 @@ func (s *Shard) dropGraded(victim int, gone func(grade int, size int64) bool) {
 // sweep drops every state that equals a fresh key's.
 func (s *Shard) sweep() {
 	now := s.now
+	s.swept = now
 	s.drop(
-		func(b *slot[struct{}]) bool { return b.until <= now },
-		func(w *slot[algo.Tally]) bool { return w.until <= now },
+		func(b *bucketSlot) bool { return b.until <= now },
+		func(w *windowSlot) bool { return w.until <= now },
 		func(g *slot[algo.Ledger]) bool { return g.until <= now },
 		func(m *slot[algo.Marks]) bool { return m.until <= now })
 }
 
-func (s *Shard) drop(bucket func(*slot[struct{}]) bool, window func(*slot[algo.Tally]) bool,
+func (s *Shard) drop(bucket func(*bucketSlot) bool, window func(*windowSlot) bool,
 	ledger func(*slot[algo.Ledger]) bool, marks func(*slot[algo.Marks]) bool,
 ) {
 	dropFrom(s, &s.buckets, bucket)
@@ -235,4 +238,5 @@ func (s *Shard) tidy(now algo.Micros) {
 	s.windows.shrink()
 	s.ledgers.shrink()
 	s.marks.shrink()
+	s.rules = slices.DeleteFunc(s.rules, func(u ruleUse) bool { return u.bytes == 0 && u.fullUntil <= s.now })
 }

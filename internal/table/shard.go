@@ -16,26 +16,38 @@ type Shard struct {
 	buckets slots[struct{}]
 	rank    uint64 // the order in which shards are locked, across tables
 
-	windows slots[algo.Tally]
+	windows slots[counts]
 	ledgers slots[algo.Ledger]
 	marks   slots[algo.Marks]
 
 	table      *Table
-	bytes      int64 // what its keys are reckoned to take; never less than what is allocated at rest
-	entryBytes int64 // the part of bytes that is ledgers' entries
-	rules      []ruleUse
-	_          [24]byte // fills the last cache line
+	bytes      int64     // what its keys are reckoned to take; never less than what is allocated at rest
+	entryBytes int64     // the part of bytes that is ledgers' entries
+	rules      []ruleUse // in order of id
+	swept      algo.Micros
+	_          [40]byte // fills the last cache line
 }
 
 type ruleUse struct {
+	rule      *rule
 	bytes     int64
 	fullUntil algo.Micros // before then, do not search for room again
 }
 
 const entrySize = int64(unsafe.Sizeof(algo.Entry{}))
 
-// Lock locks the shards, in an order that cannot deadlock, and returns each of them once.
+// Lock locks the shards, in a way that cannot deadlock, and returns each of them once.
 func Lock(shards []*Shard) []*Shard {
+	for i, s := range shards {
+		if !s.mu.TryLock() {
+			Unlock(shards[:i])
+			return lockInOrder(shards)
+		}
+	}
+	return shards
+}
+
+func lockInOrder(shards []*Shard) []*Shard {
 	n := 0
 	for _, s := range shards {
 		i := n
@@ -90,11 +102,11 @@ func (c *Cell) Load(p Place, l *Label) {
 	switch l.Limit.Kind.Shape() {
 	case algo.BucketShape:
 		if s := p.buckets.find(p.hash); s != nil {
-			found, tag, c.Bucket = true, s.tag, algo.Bucket{Until: s.until, Rem: s.tag.spare()}
+			found, tag, c.Bucket = true, s.tag, bucketIn(s)
 		}
 	case algo.WindowShape:
 		if s := p.windows.find(p.hash); s != nil {
-			found, tag, c.Window = true, s.tag, algo.Window{Until: s.until, Tally: s.rest}
+			found, tag, c.Window = true, s.tag, windowIn(s)
 		}
 	case algo.LedgerShape:
 		if s := p.ledgers.find(p.hash); s != nil {
@@ -148,11 +160,9 @@ func (c *Cell) Save() {
 	}
 	switch l.Limit.Kind.Shape() {
 	case algo.BucketShape:
-		s := claim(c.Shard, &c.buckets, c.hash, l)
-		s.until, s.tag = c.Bucket.Until, newTag(l, c.Bucket.Rem)
+		setBucket(claim(c.Shard, &c.buckets, c.hash, l), l, c.Bucket)
 	case algo.WindowShape:
-		s := claim(c.Shard, &c.windows, c.hash, l)
-		s.until, s.rest, s.tag = c.Window.Until, c.Window.Tally, l.tag
+		setWindow(claim(c.Shard, &c.windows, c.hash, l), l, &c.Window)
 	case algo.LedgerShape:
 		s := claim(c.Shard, &c.ledgers, c.hash, l)
 		s.rest = c.Ledger
@@ -205,13 +215,18 @@ func expire[Rest any](t *slots[Rest], hash uint64) (was algo.Micros) {
 	return was
 }
 
+// linger is how long a shard with room to spare grows rather than sweeps: a key at rest is often soon back.
+const linger = algo.Micros(1e6)
+
 // claim returns the key's slot, adding it if there is none. That may move other slots.
 func claim[Rest any](s *Shard, t *slots[Rest], hash uint64, l *Label) *slot[Rest] {
 	if slot := t.find(hash); slot != nil {
 		return slot
 	}
 	if t.full() {
-		s.sweep()
+		if s.now >= s.swept+linger || !s.roomy() {
+			s.sweep()
+		}
 		if t.used*10 >= len(t.all)*7 {
 			t.fit(1)
 			if s.allocated() > s.budget() {

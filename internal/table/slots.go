@@ -14,14 +14,37 @@ type slot[Rest any] struct {
 	tag   tag
 }
 
-// A tag is a label's id and 40 spare bits: a bucket's remainder, or a ledger's size in bytes.
+// A tag is a label's id and spare bits: a bucket's remainder, how long before its end a window
+// was last charged (at most twice 400 days), or a ledger's size in bytes.
 type tag uint64
 
-const spareBits = 40
+const (
+	spareBits = 46
+	maxSpare  = 1<<spareBits - 1
+)
 
 func newTag(l *Label, spare int64) tag { return l.tag | tag(spare) }
-func (t tag) spare() int64             { return int64(t & (1<<spareBits - 1)) }
+func (t tag) id() int                  { return int(t >> spareBits) }
+func (t tag) spare() int64             { return int64(t & maxSpare) }
 func (t tag) is(l *Label) bool         { return (t^l.tag)>>spareBits == 0 }
+
+type (
+	bucketSlot = slot[struct{}]
+	windowSlot = slot[counts]
+	counts     struct{ present, previous int64 }
+)
+
+func bucketIn(s *bucketSlot) algo.Bucket { return algo.Bucket{Until: s.until, Rem: s.tag.spare()} }
+
+func setBucket(s *bucketSlot, l *Label, b algo.Bucket) { s.until, s.tag = b.Until, newTag(l, b.Rem) }
+
+func windowIn(s *windowSlot) algo.Window {
+	return algo.Window{Until: s.until, Tally: algo.Tally{Last: s.until - algo.Micros(s.tag.spare()), Count: s.rest.present, Prev: s.rest.previous}}
+}
+
+func setWindow(s *windowSlot, l *Label, w *algo.Window) {
+	s.until, s.tag, s.rest = w.Until, newTag(l, min(max(int64(w.Until-w.Last), 0), maxSpare)), counts{w.Count, w.Prev}
+}
 
 // slots is a flat hash table with linear probing, kept between 64% and 85% full as it grows.
 type slots[Rest any] struct {

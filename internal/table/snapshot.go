@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 
 	"github.com/weir/weir/internal/algo"
 )
@@ -24,18 +25,12 @@ var errMalformed = errors.New("a record is malformed")
 // Seed returns what fingerprints depend on.
 func (t *Table) Seed() uint64 { return t.seed }
 
-// Labels returns every label so far, in order of id.
-func (t *Table) Labels() []*Label { return *t.labelByID.Load() }
-
-// Name returns the label's rule's name.
-func (l *Label) Name() string { return l.rule.name }
-
 // Shards returns how many shards there are.
 func (t *Table) Shards() int { return len(t.shards) }
 
 // AppendShard appends the records of a shard's pauses, and of its live states whose label keep picks.
-// It locks only that shard, and only to copy it.
-func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Label) bool) []byte {
+// id gives a label's id in the snapshot. It locks only that shard, and only to copy it.
+func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Label) bool, id func(*Label) int) []byte {
 	s := t.shards[shard].Load()
 	if s == nil {
 		return b
@@ -48,10 +43,11 @@ func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Lab
 		}
 	}
 	begin := func(kind byte, tag tag, hash uint64, until algo.Micros, always bool) bool {
-		if until <= now || !always && !keep(t.labelOf(tag)) {
+		l := t.labelOf(tag)
+		if until <= now || !always && !keep(l) {
 			return false
 		}
-		b = binary.AppendUvarint(append(b, kind), uint64(tag>>spareBits))
+		b = binary.AppendUvarint(append(b, kind), uint64(id(l)))
 		b = binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, hash), uint64(until))
 		return true
 	}
@@ -62,7 +58,8 @@ func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Lab
 	}
 	for slot := range s.windows.scattered {
 		if begin(windowRecord, slot.tag, slot.hash, slot.until, false) {
-			numbers(int64(slot.rest.Last), slot.rest.Count, slot.rest.Prev)
+			w := windowIn(slot)
+			numbers(int64(w.Last), w.Count, w.Prev)
 		}
 	}
 	for slot := range s.ledgers.scattered {
@@ -133,7 +130,7 @@ func (t *Table) Restore(records []byte, label func(id int) *Label, now algo.Micr
 	for r := (recordReader{rest: records}); len(r.rest) > 0; {
 		kind := r.rest[0]
 		r.rest = r.rest[1:]
-		l := label(int(r.number(MaxLabels)))
+		l := label(int(r.number(math.MaxInt32)))
 		if len(r.rest) < 8 || l == nil {
 			return errMalformed
 		}

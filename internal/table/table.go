@@ -7,7 +7,6 @@ package table
 
 import (
 	"math/bits"
-	"sync"
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
@@ -19,9 +18,6 @@ const (
 	shardBytes = 512 << 10         // a shard's part of the cap is between this and half of it
 	maxShards  = 1 << 13           // reached at a cap of 4 GiB; past it shards grow
 	sweepEvery = algo.Micros(50e3) // how often a caller sweeps the next shard
-
-	// MaxLabels is the most pairs of a rule and a limit that one table tells apart.
-	MaxLabels = 1 << 18
 )
 
 // Table is safe for concurrent use.
@@ -32,6 +28,7 @@ type Table struct {
 	hand      atomic.Uint32
 
 	id       uint64
+	clock    func() algo.Micros
 	seed     uint64
 	maxBytes int64
 	// large is the size of the ledgers that are too large for a shard's part.
@@ -39,84 +36,27 @@ type Table struct {
 	large     atomic.Int64
 	evictions atomic.Int64
 
-	mu        sync.Mutex
-	rules     map[string]*rule
-	ruleCount atomic.Int64
-	labelByID atomic.Pointer[[]*Label]
-	labels    sync.Map // labelKey to *Label
-}
-
-type rule struct {
-	name  string
-	index int
-	seed  uint64
-}
-
-// A Label is a rule's name with one of its limits. A state records the label it was written under.
-type Label struct {
-	Limit algo.Limit
-	table *Table
-	seed  uint64
-	tag   tag
-	one   algo.Price // of one unit, under a token bucket
-	rule  *rule
-}
-
-type labelKey struct {
-	name  string
-	limit algo.Limit
+	labels labels
 }
 
 var tables atomic.Uint64
 
 // New returns an empty table that stays within maxBytes. The seed is to be random and secret.
-func New(maxBytes int64, seed uint64) *Table {
+// clock is the one that callers read; the table asks it only when it tidies up.
+func New(maxBytes int64, seed uint64, clock func() algo.Micros) *Table {
 	shardBits := bits.Len64(uint64(min((maxBytes-1)/shardBytes, maxShards-1)))
 	t := &Table{
 		shards:   make([]atomic.Pointer[Shard], 1<<shardBits),
 		shift:    uint8(63 - shardBits),
 		id:       tables.Add(1),
+		clock:    clock,
 		seed:     seed,
 		maxBytes: maxBytes,
-		rules:    map[string]*rule{},
+		labels:   labels{rules: map[string]*rule{}, collectAt: fewLabels},
 	}
-	t.labelByID.Store(new([]*Label))
+	t.labels.byID.Store(new([]*Label))
 	return t
 }
-
-// Label returns the one label for a rule's name and a limit, or nil past MaxLabels.
-// From then on the rule has a claim to an equal share of the cap.
-func (t *Table) Label(name string, limit algo.Limit) *Label {
-	key := labelKey{name, limit}
-	if l, ok := t.labels.Load(key); ok {
-		return l.(*Label)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if l, ok := t.labels.Load(key); ok {
-		return l.(*Label)
-	}
-	byID := *t.labelByID.Load()
-	if len(byID) == MaxLabels {
-		return nil
-	}
-	r := t.rules[name]
-	if r == nil {
-		r = &rule{name, len(t.rules), xxh3.HashStringSeed(name, t.seed)}
-		t.rules[name] = r
-		t.ruleCount.Add(1)
-	}
-	l := &Label{Limit: limit, table: t, seed: r.seed, tag: tag(len(byID)) << spareBits, rule: r}
-	if limit.Kind == algo.TokenBucket {
-		l.one = limit.Price(1)
-	}
-	byID = append(byID, l)
-	t.labelByID.Store(&byID)
-	t.labels.Store(key, l)
-	return l
-}
-
-func (t *Table) labelOf(tag tag) *Label { return (*t.labelByID.Load())[tag>>spareBits] }
 
 // A Place is where one key of one rule is kept.
 type Place struct {
@@ -160,11 +100,15 @@ func (t *Table) sweepNext(now algo.Micros) {
 	}
 }
 
-// Sweep drops every state that equals a fresh key's, one shard at a time.
-func (t *Table) Sweep(now algo.Micros) {
+// Sweep drops every state that equals a fresh key's, one shard at a time, and the labels that are out of use.
+func (t *Table) Sweep() {
+	now := t.clock()
 	for i := range t.shards {
 		t.shards[i].Load().tidy(now)
 	}
+	t.labels.mu.Lock()
+	defer t.labels.mu.Unlock()
+	t.collectLabels()
 }
 
 // Stats returns how many states are kept, the bytes allocated for them, and
