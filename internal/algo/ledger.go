@@ -2,6 +2,8 @@ package algo
 
 import (
 	"cmp"
+	"maps"
+	"math"
 	"slices"
 )
 
@@ -9,9 +11,17 @@ import (
 // each decision that still counts.
 type Ledger struct {
 	entries []Entry // in order of expiry; those before head are dead
-	head    int
 	total   int64
+	head    int32
+	gaps    int32 // entries from head on that were removed; never the last one
+	// renewed has the expiry of each slot that has moved, if there are too many entries to search.
+	renewed map[int64]Micros
 }
+
+const (
+	gapID      = -1
+	fewEntries = 1024
+)
 
 // An Entry stops counting at Expires. ID is set for a concurrency slot.
 type Entry struct {
@@ -21,7 +31,7 @@ type Entry struct {
 
 // Until returns when the last entry expires.
 func (g *Ledger) Until() Micros {
-	if g.head == len(g.entries) {
+	if g.Len() == 0 {
 		return 0
 	}
 	return g.entries[len(g.entries)-1].Expires
@@ -42,11 +52,20 @@ func Outline(total, target int64, fits, until Micros) Ledger {
 // Used returns the units in use as of the last step.
 func (g *Ledger) Used() int64 { return g.total }
 
-// Entries returns the entries that counted at the last step, in order of expiry.
-func (g *Ledger) Entries() []Entry { return g.entries[g.head:] }
+// Len returns how many entries counted at the last step.
+func (g *Ledger) Len() int { return len(g.entries) - int(g.head+g.gaps) }
 
-// Allocated returns how many entries g has memory for.
-func (g *Ledger) Allocated() int { return cap(g.entries) }
+// Entries yields them in order of expiry.
+func (g *Ledger) Entries(yield func(Entry) bool) {
+	for _, e := range g.entries[g.head:] {
+		if e.ID != gapID && !yield(e) {
+			return
+		}
+	}
+}
+
+// Allocated returns the memory that g has, in entries.
+func (g *Ledger) Allocated() int { return cap(g.entries) + 2*len(g.renewed) }
 
 // Growth returns how many more entries the next charge may allocate memory for.
 func (g *Ledger) Growth() int {
@@ -57,7 +76,7 @@ func (g *Ledger) Growth() int {
 }
 
 func (g *Ledger) wanted() int {
-	live := len(g.entries) - g.head
+	live := g.Len()
 	if size := cap(g.entries); live < size-size/4 && size <= 4*live+8 {
 		return size
 	}
@@ -66,9 +85,15 @@ func (g *Ledger) wanted() int {
 
 // prune leaves the entries' memory untouched, so a copy of g may be pruned and dropped.
 func (g *Ledger) prune(now Micros) {
-	for g.head < len(g.entries) && g.entries[g.head].Expires <= now {
-		g.total -= g.entries[g.head].Amount
-		g.head++
+	for ; int(g.head) < len(g.entries); g.head++ {
+		switch e := &g.entries[g.head]; {
+		case e.ID == gapID:
+			g.gaps--
+		case e.Expires <= now:
+			g.total -= e.Amount
+		default:
+			return
+		}
 	}
 }
 
@@ -93,25 +118,45 @@ func (g *Ledger) wait(now Micros, target int64) Micros {
 func (g *Ledger) Add(e Entry) {
 	e.Amount = min(e.Amount, MaxUse-g.total)
 	g.total += e.Amount
-	for i := len(g.entries) - 1; e.ID == 0 && i >= g.head && g.entries[i].Expires >= e.Expires; i-- {
+	for i := len(g.entries) - 1; e.ID == 0 && i >= int(g.head) && g.entries[i].Expires >= e.Expires; i-- {
 		if other := &g.entries[i]; other.ID == 0 && other.Expires == e.Expires {
 			other.Amount += e.Amount
 			return
 		}
 	}
 	if len(g.entries) == cap(g.entries) {
-		room := g.entries[:0]
-		if size := g.wanted(); size != cap(room) {
-			room = make([]Entry, 0, size)
-		}
-		g.entries, g.head = append(room, g.entries[g.head:]...), 0
+		g.compact()
 	}
 	i := len(g.entries)
 	g.entries = g.entries[:i+1]
-	for ; i > g.head && g.entries[i-1].Expires > e.Expires; i-- {
+	for ; i > int(g.head) && g.entries[i-1].Expires > e.Expires; i-- {
 		g.entries[i] = g.entries[i-1]
 	}
 	g.entries[i] = e
+}
+
+// compact makes room for more entries, and leaves out the dead ones and the gaps.
+func (g *Ledger) compact() {
+	room := g.entries[:0]
+	if size := g.wanted(); size != cap(room) {
+		room = make([]Entry, 0, size)
+	}
+	g.entries, g.head, g.gaps = slices.AppendSeq(room, g.Entries), 0, 0
+	if len(g.entries) < fewEntries {
+		g.renewed = nil
+	}
+	maps.DeleteFunc(g.renewed, func(_ int64, expires Micros) bool { return expires < g.entries[0].Expires })
+}
+
+// addRenewed is Add for a slot that has been removed to last longer.
+func (g *Ledger) addRenewed(e Entry) {
+	if g.Add(e); g.Len() < fewEntries {
+		return
+	}
+	if g.renewed == nil {
+		g.renewed = map[int64]Micros{}
+	}
+	g.renewed[e.ID] = e.Expires
 }
 
 // postpone makes the newest entry last until expires, so that Add joins it and
@@ -124,28 +169,33 @@ func (g *Ledger) postpone(expires Micros) Micros {
 
 // Remove takes up to n units off a charge's entry, and returns how many it took.
 func (g *Ledger) Remove(r *Receipt, n int64) int64 {
-	live := g.entries[g.head:]
-	i, _ := slices.BinarySearchFunc(live, Micros(r.Until), func(e Entry, t Micros) int { return cmp.Compare(e.Expires, t) })
+	live, from := g.entries[g.head:], Micros(r.Until)
+	if expires, ok := g.renewed[r.ID]; ok {
+		from = expires
+		delete(g.renewed, r.ID)
+	}
+	i, _ := slices.BinarySearchFunc(live, from, func(e Entry, t Micros) int { return cmp.Compare(e.Expires, t) })
 	// A slot may have been renewed since; a log entry never moves.
-	for ; i < len(live) && (r.ID != 0 || live[i].Expires == Micros(r.Until)); i++ {
-		if live[i].ID != r.ID {
-			continue
-		}
-		n = min(n, live[i].Amount)
-		g.total -= n
-		if live[i].Amount -= n; live[i].Amount > 0 {
+	for ; i < len(live) && (r.ID != 0 || live[i].Expires == from); i++ {
+		if e := &live[i]; e.ID == r.ID && e.ID != gapID {
+			n = min(n, e.Amount)
+			g.total -= n
+			if e.Amount -= n; e.Amount == 0 {
+				e.ID = gapID
+				g.gaps++
+				g.trimGaps()
+			}
 			return n
 		}
-		if i < len(live)/2 {
-			copy(live[1:], live[:i])
-			g.head++
-		} else {
-			copy(live[i:], live[i+1:])
-			g.entries = g.entries[:len(g.entries)-1]
-		}
-		return n
 	}
 	return 0
+}
+
+func (g *Ledger) trimGaps() {
+	for g.gaps > 0 && g.entries[len(g.entries)-1].ID == gapID {
+		g.entries, g.gaps = g.entries[:len(g.entries)-1], g.gaps-1
+	}
+	g.prune(math.MinInt64)
 }
 
 // Try is the whole step for a plain request, which is charged if wait is 0.

@@ -265,7 +265,7 @@ func (s *State) Renew(then *Limit, now Micros, r *Receipt) bool {
 	}
 	n := s.Ledger.Remove(r, MaxUse)
 	if n > 0 {
-		s.Ledger.Add(Entry{max(now+then.Period, Micros(r.Until)), n, r.ID})
+		s.Ledger.addRenewed(Entry{max(now+then.Period, Micros(r.Until)), n, r.ID})
 	}
 	return n > 0
 }

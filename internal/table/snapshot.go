@@ -64,8 +64,8 @@ func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Lab
 	}
 	for slot := range s.ledgers.scattered {
 		if begin(ledgerRecord, slot.tag, slot.hash, slot.until, false) {
-			numbers(int64(len(slot.rest.Entries())))
-			for _, e := range slot.rest.Entries() {
+			numbers(int64(slot.rest.Len()))
+			for e := range slot.rest.Entries {
 				numbers(int64(e.Expires), e.Amount, e.ID)
 			}
 		}
