@@ -100,6 +100,9 @@ func decide(ctx context.Context, mode mode, checks ...Check) (Decision, error) {
 
 // decideNow merges checks of the same count, and decides them with no delay.
 func (b *Batch) decideNow(ctx context.Context, mode mode, checks []Check) (Decision, error) {
+	if len(checks) > MaxChecks {
+		return Decision{}, fmt.Errorf("%w checks: there are %d in one decision, and the most is %d", ErrInvalid, len(checks), MaxChecks)
+	}
 	for _, c := range checks {
 		if err := c.Limiter.validate(c.Key, c.Cost); err != nil {
 			return Decision{}, err
