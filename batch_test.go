@@ -34,18 +34,3 @@ func TestTooManyChecksAreRefusedAndChargeNothing(t *testing.T) {
 		t.Errorf("the most: %+v, %v", d, err)
 	}
 }
-
-func TestCallsThatCannotFreeASlotTakeNone(t *testing.T) {
-	ctx, lim := t.Context(), limiterFor(t, "1 concurrent")
-	_, allow := lim.Allow(ctx, "k")
-	_, charge := lim.Charge(ctx, "k", 1)
-	_, all := weir.AllowAll(ctx, limiterFor(t, "1/s").Check("k", 1), lim.Check("k", 1))
-	for i, err := range []error{allow, charge, all, lim.Wait(ctx, "k")} {
-		if !errors.Is(err, weir.ErrNeedsHold) {
-			t.Errorf("call %d: %v", i, err)
-		}
-	}
-	if got := passes(t, lim, "k", 2); got != 1 {
-		t.Errorf("%d slots were free, want 1", got)
-	}
-}

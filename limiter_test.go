@@ -26,11 +26,14 @@ func TestBadInputIsNamedAndChargesNothing(t *testing.T) {
 		return err
 	}
 	_, noName := weir.New("", weir.MustLimit("1/s"))
+	_, longName := weir.New(strings.Repeat("x", weir.MaxNameLength+1), weir.MustLimit("1/s"))
 	_, noLimit := weir.New("x", weir.Limit{})
 	for want, err := range map[string]error{
 		"give the limiter a name": noName,
 		`"x": it is not set`:      noLimit,
 		`"test": it is not set`:   failure(lim.With(weir.Limit{}).Allow(ctx, "k")),
+		"name of 257 bytes":       longName,
+		"0 to 100 years":          lim.Pause(ctx, "k", weir.MaxPause+1),
 		"cost of -5":              failure(lim.AllowN(ctx, "k", -5)),
 		"cost of -1":              failure(weir.AllowAll(ctx, lim.Check("k", 2), lim.Check("k", -1))),
 		"4097 bytes":              failure(weir.AllowAll(ctx, lim.Check("k", 1), lim.Check(strings.Repeat("x", 4097), 1))),
@@ -38,6 +41,7 @@ func TestBadInputIsNamedAndChargesNothing(t *testing.T) {
 		"two limits":              failure(weir.AllowAll(ctx, lim.Check("k", 1), lim.With(weir.MustLimit("1/s")).Check("k", 1))),
 		"the most is":             failure(lim.Charge(ctx, "k", weir.MaxCost+1)),
 		"needs Reserve":           failure(limiterFor(t, "1 concurrent").Allow(ctx, "k")),
+		"Acquire":                 limiterFor(t, "1 concurrent").Wait(ctx, "k"),
 		"pause of -1s":            lim.Pause(ctx, "k", -time.Second),
 	} {
 		if !errors.Is(err, weir.ErrInvalid) || !strings.Contains(err.Error(), want) {
