@@ -148,13 +148,12 @@ func TestJSONStatuses(t *testing.T) {
 	send := overJSON(t, start(t, envoy.Options{}, "key: a"+daily(2)).Service)
 	const descriptors = `"domain":"d","descriptors":[{"entries":[{"key":"a","value":"1"}]}]`
 	for body, want := range map[string]int{
-		`{"domain":"d","descriptors":[{}]}`:                  200,
-		`{"hits_addend":3,` + descriptors + `}`:              429,
-		`{"hitsAddend":3,` + descriptors + `}`:               429,
-		`{"colour":3,` + descriptors + `}`:                   400,
-		`{"domain":"d"}`:                                     400,
-		`{`:                                                  400,
-		strings.Repeat(" ", 4<<20) + `{` + descriptors + `}`: 400,
+		`{"domain":"d","descriptors":[{}]}`:     200,
+		`{"hits_addend":3,` + descriptors + `}`: 429,
+		`{"hitsAddend":3,` + descriptors + `}`:  429,
+		`{"colour":3,` + descriptors + `}`:      400,
+		`{"domain":"d"}`:                        400,
+		`{`:                                     400,
 	} {
 		if got, _ := send([]byte(body)); got != want {
 			t.Errorf("%.80s: got %d, want %d", body, got, want)

@@ -2,33 +2,34 @@ package envoy
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
-	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/weir/weir/internal/server/rls"
 )
 
-const maxJSONSize = 4 << 20 // as for a gRPC message
-
 var (
-	buffers  = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	readers  = sync.Pool{New: func() any { return new(requestReader) }}
 	jsonType = []string{"application/json"}
 )
 
 // ServeHTTP is /json: ShouldRateLimit in protobuf's JSON, with the status 200, 429, or 400 for any error.
 func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer buffers.Put(buffer)
-	buffer.Reset()
+	reader := readers.Get().(*requestReader)
+	defer readers.Put(reader)
 	var (
 		req  rlsv3.RateLimitRequest
 		resp *rlsv3.RateLimitResponse
 		body []byte
 	)
-	_, err := buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxJSONSize))
+	buffer := &reader.buffer
+	err := readBody(buffer, w, r)
 	if err == nil {
-		err = protojson.Unmarshal(buffer.Bytes(), &req)
+		err = reader.unmarshal(&req)
 	}
 	if err == nil {
 		resp, err = s.ShouldRateLimit(r.Context(), &req)
@@ -44,4 +45,12 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusTooManyRequests)
 	}
 	_, _ = w.Write(body) // it fails only if the client has gone
+}
+
+func readBody(to *bytes.Buffer, w http.ResponseWriter, r *http.Request) error {
+	_, err := to.ReadFrom(http.MaxBytesReader(w, r.Body, rls.MaxRequestBytes))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return fmt.Errorf("the body is over %d MiB", rls.MaxRequestBytes>>20)
+	}
+	return err
 }
