@@ -43,10 +43,16 @@ type item struct {
 	quota    bool
 	named    bool // its counters are named for its values
 
-	parts  []part
-	vetoes bool // it refuses the request if it is over
-	over   bool
+	parts []part
+	tried bool // as a quota, it has had the veto
+	over  bool
 }
+
+// enforced reports whether it counts against the request if it is over.
+func (it *item) enforced() bool { return it.meters != nil && !it.rule.shadow && !it.negative }
+
+// vetoes reports whether it refuses the request by itself if it is over.
+func (it *item) vetoes() bool { return !it.quota && it.enforced() }
 
 type part struct {
 	item   *item
@@ -134,9 +140,9 @@ func (c *call) matchOne(it *item, d *commonv3.RateLimitDescriptor, config *bound
 		}
 		t.key = append(t.key[:0], m.keyPrefix...)
 		for _, e := range entries {
-			t.key = appendEntry(t.key, e)
+			t.key = appendEntry(t.key, e.GetKey(), e.GetValue())
 		}
-		c.statPath = appendStatPath(c.statPath[:0], c.req.Domain, entries, nil, true)
+		c.statPath = appendKeyPath(c.statPath[:0], c.req.Domain, entries)
 		it.rule, it.meters, it.hits = overrideRule, []meter{*m}, c.stats.forPath(c.statPath, config.overrides[c.req.Domain].hits)
 	} else {
 		if it.rule = root.walk(entries, t); it.rule == nil || it.rule.unlimited {

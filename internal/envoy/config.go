@@ -14,12 +14,17 @@ import (
 	"github.com/weir/weir/internal/server/rls"
 )
 
-const maxLimits = 16 // on one descriptor
+const (
+	maxLimits = 16 // on one descriptor
+	// maxPathBytes bounds the paths of all descriptors, in each of which those above it are written out.
+	maxPathBytes = 32 << 20
+)
 
 // A Config is a checked set of domains. It never changes.
 type Config struct {
-	domains map[string]*node
-	rules   []*rule
+	domains   map[string]*node
+	rules     []*rule
+	pathBytes int
 }
 
 // Domains returns the names of the domains, sorted.
@@ -111,11 +116,13 @@ func (c *Config) addLevel(parent *node, domain string, above place, descriptors 
 		}
 		at := place{above.path + "." + n.text, above.id + "/" + url.PathEscape(n.text)}
 		var err error
-		switch {
+		switch c.pathBytes += len(at.id); {
 		case d.key == "":
 			err = errors.New("its key is missing or empty")
 		case len(at.path) > weir.MaxKeyLength:
 			err = fmt.Errorf("its keys and values, with those above it, are over %d bytes", weir.MaxKeyLength)
+		case c.pathBytes > maxPathBytes:
+			err = fmt.Errorf("the keys and values of all descriptors, each with those above it, are over %d MiB", maxPathBytes>>20)
 		case parent.children[n.text] != nil:
 			err = errors.New("an earlier descriptor beside it has the same key and value")
 		case d.shareThreshold && n.pattern == nil:

@@ -3,6 +3,7 @@ package envoy_test
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -82,8 +83,48 @@ func TestBadConfigsNameTheirCause(t *testing.T) {
 		check(text, cause)
 	}
 	check(bomb, "aliases written out")
-	check(strings.Repeat(" ", envoy.MaxFileSize+1), "over 16 MiB")
-	check("domain: ["+strings.Repeat("a,", 1<<21), "the file is over 2097152 values")
+	check("domain: ["+strings.Repeat("a,", 1<<19), "the file is over 524288 values")
+	check(one("metadata: {a: "+strings.Repeat("[", 128)+strings.Repeat("]", 128)+"}"), "more than 128 deep")
+	check(one("metadata: {a: &a "+strings.Repeat("x", 1<<20)+", b: ["+strings.Repeat("*a,", 31)+"]}"), "32 MiB")
+	check(one("limit: ["+strings.Repeat("1/s,", 17)+"]"), "17 limits")
+	check(one("value: "+strings.Repeat("x", 4093)), "over 4096 bytes")
+}
+
+func TestFilesShareOneBudget(t *testing.T) {
+	var files []envoy.File
+	for _, name := range []string{"a", "b"} {
+		text := "domain: " + name + "\nmetadata: [&a [" + strings.Repeat("x,", 600) + "], " + strings.Repeat("*a,", 500) + "]"
+		files = append(files, envoy.File{Name: name, Data: []byte(text)})
+	}
+	_, err := envoy.ParseFiles(files[:1], false)
+	must(t, err)
+	if _, err := envoy.ParseFiles(files, false); err == nil || !strings.Contains(err.Error(), "the configuration is over 524288 values") {
+		t.Error(err)
+	}
+}
+
+func TestResourcesAreBounded(t *testing.T) {
+	type list = []*rlsconf.RateLimitDescriptor
+	wide := func(n int) (all list) {
+		for i := range n {
+			all = append(all, &rlsconf.RateLimitDescriptor{Key: strconv.Itoa(i)})
+		}
+		return all
+	}
+	var deep list
+	for range 129 {
+		deep = list{{Key: "k", Descriptors: deep}}
+	}
+	for cause, descriptors := range map[string]list{
+		"more than 100000 descriptors": {{Key: "k", Descriptors: wide(100_000)}},
+		"more than 128 deep":           deep,
+		"over 32 MiB":                  {{Key: strings.Repeat("k", 4000), Descriptors: wide(8400)}},
+	} {
+		_, err := envoy.FromResources([]*rlsconf.RateLimitConfig{{Domain: "d", Descriptors: descriptors}}, false)
+		if err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want %q", err, cause)
+		}
+	}
 }
 
 const looseConfig = `name: ignored

@@ -18,11 +18,14 @@ const (
 	metadataField  protowire.Number = 8
 )
 
+// maxDescriptors bounds an xDS response, as the count of values bounds files.
+const maxDescriptors = 100_000
+
 // FromResources is ParseFiles for the resources of an xDS response.
 func FromResources(resources []*rlsconf.RateLimitConfig, merge bool) (*Config, error) {
-	c := newConfig()
+	c, room := newConfig(), maxDescriptors
 	for _, resource := range resources {
-		descriptors, err := fromProtos(resource.GetDescriptors(), 0)
+		descriptors, err := fromProtos(resource.GetDescriptors(), 1, &room)
 		if err == nil {
 			err = c.add(document{resource.GetDomain(), descriptors}, merge)
 		}
@@ -33,9 +36,13 @@ func FromResources(resources []*rlsconf.RateLimitConfig, merge bool) (*Config, e
 	return c, nil
 }
 
-func fromProtos(protos []*rlsconf.RateLimitDescriptor, depth int) (list []descriptor, err error) {
-	if depth > maxDepth {
+// fromProtos takes the descriptors that it reads out of room.
+func fromProtos(protos []*rlsconf.RateLimitDescriptor, depth int, room *int) (list []descriptor, err error) {
+	switch *room -= len(protos); {
+	case depth > maxDepth && len(protos) > 0:
 		return nil, fmt.Errorf("descriptors are nested more than %d deep", maxDepth)
+	case *room < 0:
+		return nil, fmt.Errorf("the configuration has more than %d descriptors", maxDescriptors)
 	}
 	list = make([]descriptor, len(protos))
 	for i, p := range protos {
@@ -51,7 +58,7 @@ func fromProtos(protos []*rlsconf.RateLimitDescriptor, depth int) (list []descri
 		if err := d.readNewerFields(p.ProtoReflect().GetUnknown()); err != nil {
 			return nil, fmt.Errorf("descriptor %.80q: %w", d.key, err)
 		}
-		if d.descriptors, err = fromProtos(p.GetDescriptors(), depth+1); err != nil {
+		if d.descriptors, err = fromProtos(p.GetDescriptors(), depth+1, room); err != nil {
 			return nil, err
 		}
 	}

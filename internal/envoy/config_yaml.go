@@ -14,14 +14,14 @@ import (
 	"github.com/weir/weir/internal/yamlnode"
 )
 
-// MaxFileSize is the most bytes in one configuration file.
-const MaxFileSize = 16 << 20
+// MaxFilesSize is the most bytes in all configuration files together.
+const MaxFilesSize = 16 << 20
 
-// These bound a file once its aliases are written out.
+// These bound the files once their aliases are written out.
 const (
 	maxDepth  = 128
-	maxValues = 1 << 21
-	maxText   = 2 * MaxFileSize
+	maxValues = 1 << 19
+	maxText   = 2 * MaxFilesSize
 )
 
 // A File is a configuration file. Errors quote its Name.
@@ -30,26 +30,24 @@ type File struct {
 	Data []byte
 }
 
-// ParseFiles reads a set of files, all or none. With merge (MERGE_DOMAIN_CONFIG) several may have one domain.
+// ParseFiles reads a set of files, all or none, which the caller has held to [MaxFilesSize].
+// With merge (MERGE_DOMAIN_CONFIG) several may have one domain.
 func ParseFiles(files []File, merge bool) (*Config, error) {
 	c := newConfig()
+	budget := yamlnode.Budget{Subject: "the configuration", MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText}
 	for _, f := range files {
-		if err := c.addFile(f.Data, merge); err != nil {
+		if err := c.addFile(f.Data, merge, &budget); err != nil {
 			return nil, fmt.Errorf("%s: %w", f.Name, err)
 		}
 	}
 	return c, nil
 }
 
-func (c *Config) addFile(data []byte, merge bool) error {
-	if len(data) > MaxFileSize {
-		return fmt.Errorf("the file is over %d MiB", MaxFileSize>>20)
-	}
-	if err := yamlnode.CheckText(data, maxValues); err != nil {
+func (c *Config) addFile(data []byte, merge bool, budget *yamlnode.Budget) error {
+	if err := yamlnode.CheckText(string(data), maxValues); err != nil {
 		return err
 	}
 	var r reader
-	budget := yamlnode.Budget{Subject: "the file", MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText}
 	for dec, empty := yaml.NewDecoder(bytes.NewReader(data)), true; ; {
 		var n yaml.Node
 		switch err := dec.Decode(&n); {

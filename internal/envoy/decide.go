@@ -3,7 +3,6 @@ package envoy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -27,7 +26,6 @@ type tally struct {
 
 // decide judges the items and leaves the store with what each is due.
 func (c *call) decide(ctx context.Context) error {
-	c.assignVetoes()
 	for i := range c.parts {
 		p := &c.parts[i]
 		if it := p.item; !it.negative {
@@ -44,30 +42,22 @@ func (c *call) decide(ctx context.Context) error {
 	if len(c.parts) == 0 {
 		return nil
 	}
+	var asked time.Time
 	forced := c.dueWhateverTheAnswer()
-	for i := range c.tallies {
-		t := &c.tallies[i]
-		reserve := max(t.meter.capacity()-t.cost-t.room, 0)
-		c.batch.Add(weir.Check{Limiter: t.meter.limiter, Key: t.key, Cost: t.cost, Reserve: reserve, Advisory: !t.vetoes && !forced})
+	if !forced && !c.inMemory {
+		asked = time.Now()
 	}
-	var (
-		err   error
-		asked time.Time
-	)
-	if forced {
-		err = c.batch.Force(ctx)
-	} else {
-		if c.witness != nil {
-			asked = time.Now()
-			c.addWitnesses()
+	// Any one quota admits the request, and a store knows only all or none. So one quota at
+	// a time has a veto, until the store's answer is the request's.
+	for again := true; again; {
+		quota := c.nextQuota()
+		if err := c.ask(ctx, quota, forced); err != nil {
+			return err
 		}
-		err = c.batch.Take(ctx)
+		c.readResults(forced)
+		c.refused = c.verdict()
+		again = quota != nil && !c.refused && !c.batch.Allowed()
 	}
-	if err != nil {
-		return err
-	}
-	c.readResults(forced)
-	c.refused = c.verdict()
 	c.reckon()
 	if !forced && c.reconcile(ctx, asked) != nil {
 		c.stats.storeErrors.Add(1) // the answer stands
@@ -75,18 +65,30 @@ func (c *call) decide(ctx context.Context) error {
 	return nil
 }
 
-// assignVetoes marks the items that refuse the request by themselves. A quota does if there is no other.
-func (c *call) assignVetoes() {
-	quotas := 0
+// nextQuota returns a quota that has not had its turn and is not known to be over, or nil.
+func (c *call) nextQuota() *item {
 	for i := range c.items {
-		if c.items[i].quota {
-			quotas++
+		if it := &c.items[i]; it.quota && it.enforced() && !it.tried && !it.over {
+			it.tried = true
+			return it
 		}
 	}
-	for i := range c.items {
-		it := &c.items[i]
-		it.vetoes = it.meters != nil && !it.rule.shadow && !it.negative && (!it.quota || quotas == 1)
+	return nil
+}
+
+// ask has the store judge the tallies. Those of quota, if there is one, veto too.
+func (c *call) ask(ctx context.Context, quota *item, forced bool) error {
+	c.batch.Reset()
+	for i := range c.tallies {
+		t := &c.tallies[i]
+		vetoes := forced || t.vetoes || quota != nil && slices.ContainsFunc(quota.parts, func(p part) bool { return p.tally == i })
+		reserve := max(t.meter.capacity()-t.cost-t.room, 0)
+		c.batch.Add(weir.Check{Limiter: t.meter.limiter, Key: t.key, Cost: t.cost, Reserve: reserve, Advisory: !vetoes})
 	}
+	if forced {
+		return c.batch.Force(ctx)
+	}
+	return c.batch.Take(ctx)
 }
 
 func (c *call) addToTally(p *part) error {
@@ -94,15 +96,15 @@ func (c *call) addToTally(p *part) error {
 	p.tally = slices.IndexFunc(c.tallies, func(t tally) bool { return t.key == it.key && t.meter.limiter.Name() == m.limiter.Name() })
 	if p.tally < 0 {
 		p.tally = len(c.tallies)
-		c.tallies = append(c.tallies, tally{meter: m, key: it.key, cost: it.cost, room: m.limit - it.cost, vetoes: it.vetoes})
+		c.tallies = append(c.tallies, tally{meter: m, key: it.key, cost: it.cost, room: m.limit - it.cost, vetoes: it.vetoes()})
 		return nil
 	}
 	t := &c.tallies[p.tally]
 	p.ahead, t.cost = t.cost, min(t.cost+it.cost, weir.MaxCost)
 	switch room := m.limit - t.cost; {
-	case it.vetoes == t.vetoes:
+	case it.vetoes() == t.vetoes:
 		t.room = min(t.room, room)
-	case it.vetoes:
+	case it.vetoes():
 		t.room, t.vetoes = room, true
 	}
 	if m.period > 0 && t.room+t.cost > t.meter.capacity() { // an override beside another limit on its count
@@ -123,24 +125,6 @@ func (c *call) dueWhateverTheAnswer() bool {
 		}
 	}
 	return true
-}
-
-// addWitnesses adds a check that costs nothing beside each of several quotas. Those are
-// advisory, and would pass in silence where the store's failure has to fail the call.
-func (c *call) addWitnesses() {
-next:
-	for i := range c.items {
-		it := &c.items[i]
-		if !it.quota || it.vetoes || it.rule.onStoreError != "" && it.rule.onStoreError != weir.FailDeny {
-			continue
-		}
-		for j := len(c.tallies); j < c.batch.Len(); j++ {
-			if c.batch.Check(j).Key == it.key {
-				continue next
-			}
-		}
-		c.batch.Add(c.witness.Check(it.key, 0))
-	}
 }
 
 func (c *call) readResults(forced bool) {
@@ -165,7 +149,7 @@ func (c *call) readResults(forced bool) {
 		p.before = t.before + p.ahead
 		blocked := p.meter.period == 0 && p.meter.limit == 0
 		p.over = !it.negative && (p.before+it.cost > p.meter.limit || blocked)
-		it.over = it.over || p.over
+		it.over = p.over || it.over && p != &it.parts[0]
 	}
 }
 
@@ -174,7 +158,7 @@ func (c *call) verdict() bool {
 	quotas, spent := 0, 0
 	for i := range c.items {
 		it := &c.items[i]
-		if it.over && it.vetoes {
+		if it.over && it.vetoes() {
 			return true
 		}
 		if it.quota {
@@ -241,37 +225,6 @@ func (c *call) reconcile(ctx context.Context, asked time.Time) error {
 		}
 	}
 	return c.followUp.Settle(ctx)
-}
-
-// giveBack takes an item's negative hits off one of its counts. A store refunds only
-// against a receipt, so it charges one unit to get one, and returns that with the rest.
-func (c *call) giveBack(ctx context.Context, p *part) error {
-	it, l := p.item, p.meter.limiter
-	if p == &it.parts[0] {
-		it.hits.negative.Add(uint64(it.refund))
-	}
-	if it.refund == 0 || p.meter.capacity() == 0 {
-		return nil
-	}
-	timeout := c.opts.Timeout
-	if it.rule.onStoreError != "" {
-		timeout = c.opts.FailoverTimeout
-	}
-	apply := func(ops []weir.Op) error {
-		ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), timeout, weir.ErrStoreUnavailable)
-		defer cancel()
-		return c.opts.Store.Apply(ctx, ops)
-	}
-	ops := []weir.Op{{Verb: weir.Take, Force: true, Name: l.Name(), Key: it.key, Limit: l.Limit(), Amount: 1}}
-	err := apply(ops)
-	if op := &ops[0]; err == nil {
-		op.Verb, op.Force, op.Amount, op.Receipt.Amount = weir.Refund, false, it.refund+1, it.refund+1
-		err = apply(ops)
-	}
-	if err == nil || it.rule.onStoreError != "" { // a lost refund never admits more
-		return nil
-	}
-	return fmt.Errorf("%w for negative hits: %v", weir.ErrStoreUnavailable, err) //nolint:errorlint // the store's timeout is not the caller's
 }
 
 // refuseWithoutStore reports whether err is the store's failure, and on_store_error: deny refuses the request for it.

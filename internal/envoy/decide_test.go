@@ -1,6 +1,7 @@
 package envoy_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -36,6 +37,10 @@ var decisions = map[string]struct {
 	"long values count apart": {
 		config: []string{"key: a" + daily(5)},
 		steps:  []string{"a=" + long + "1 > ok: 4/5", "a=" + long + "2 > ok: 4/5", "a=" + long + "1 > ok: 3/5"},
+	},
+	"a value cannot spell another caller's count": {
+		config: []string{"key: u" + daily(5) + ", descriptors: [{key: p" + daily(5) + "}]", "key: u_id" + daily(5)},
+		steps:  []string{"u=a,p=b > ok: 4/5", "u=a_p_b > ok: 4/5", "u_id=7 > ok: 4/5", "u=id_7 > ok: 4/5"},
 	},
 	"costs and overdrafts": {
 		config: []string{"key: a" + daily(10), "key: b" + daily(10)},
@@ -84,6 +89,10 @@ var decisions = map[string]struct {
 			"p=1 q=1 a=1 > ok: 0/1 1/2 8/9", "p=1 q=1 a=1 > ok: !0/1 0/2 7/9", "p=1 q=1 a=1 > no: !0/1 !0/2 7/9",
 			"p=1 a=1 > no: !0/1 7/9", "a=1 > ok: 6/9", "p=2 q=2 a=1,+7 > no: 1/1 2/2 !0/9",
 		},
+	},
+	"a quota twice, or beside one in shadow": {
+		config: []string{"key: p, quota_mode: true, limit: 1/day", "key: s, quota_mode: true, shadow_mode: true" + daily(1), "key: a" + daily(9)},
+		steps:  []string{"p=1 p=1 a=1 > ok: 0/1 !0/1 8/9", "p=1 p=1 a=1 > no: !0/1 !0/1 8/9", "s=1 p=1 a=1 > ok: 0/1 !0/1 7/9", "a=1 > ok: 6/9"},
 	},
 	"global quota mode": {
 		opts:   envoy.Options{QuotaMode: true},
@@ -176,6 +185,30 @@ func (f fixture) flood(text string, n int) int64 {
 	return passed.Load()
 }
 
+// A watchedStore counts the units that are given back.
+type watchedStore struct {
+	weir.Store
+	refunded atomic.Int64
+}
+
+func (s *watchedStore) Apply(ctx context.Context, ops []weir.Op) error {
+	for _, op := range ops {
+		if op.Verb == weir.Refund {
+			s.refunded.Add(op.Amount)
+		}
+	}
+	return s.Store.Apply(ctx, ops)
+}
+
+func TestSpentQuotasBorrowNothingFromAWiderLimit(t *testing.T) {
+	store := &watchedStore{Store: weir.NewMemoryStore()}
+	f := start(t, envoy.Options{Store: store}, "key: p, quota_mode: true, limit: 5/365d", "key: q, quota_mode: true, limit: 20/365d", "key: all, limit: 100/365d")
+	if passed := f.flood("p=1 q=1 all=1", 200); passed != 20 || store.refunded.Load() != 0 {
+		t.Errorf("%d passed, and %d units were charged and given back; want 20 and 0", passed, store.refunded.Load())
+	}
+	f.want("all=1,+0 > ok: 80/100")
+}
+
 func TestWindowsAlignToTheEpoch(t *testing.T) {
 	const day = 86400
 	for unit, period := range map[string]int64{"second": 1, "minute": 60, "hour": 3600, "day": day, "week": 7 * day, "month": 30 * day, "year": 365 * day} {
@@ -216,12 +249,25 @@ func TestAnyNumberOfOverridesIsEnforced(t *testing.T) {
 		f.want(fmt.Sprintf("x%d a=%[1]d,%[1]d/YEAR z=1 > ok: 0/%[1]d -", n))
 	}
 	f.want("a=8999,8999/YEAR b=1,9500/YEAR > no: !0/8999 9500/9500")
-	n := 0
-	for range f.Counters() {
-		n++
+	f.wantCounters("rate_limit.d.", map[string]uint64{"a.over_limit": 1})
+}
+
+func TestAnOverridesValuesStayOutOfMetrics(t *testing.T) {
+	f := start(t, envoy.Options{}, "key: a")
+	f.ask("api_key=secret,path=x,5/DAY")
+	f.ask(strings.Repeat("k", 256) + "=secret,5/DAY")
+	for name := range f.Counters() {
+		if strings.Contains(name, "secret") {
+			t.Error(name)
+		}
 	}
-	if n > 15000 {
-		t.Errorf("%d counters", n)
+	f.wantCounters("rate_limit.d.", map[string]uint64{"api_key.path.total_hits": 1, "override.total_hits": 1})
+}
+
+func TestOverridesHaveABoundedNumberOfPeriods(t *testing.T) {
+	f := start(t, envoy.Options{}, "key: a")
+	for n := 1; n <= 8192; n++ {
+		f.ask(fmt.Sprint("a=1,5/SECOND*", n))
 	}
-	f.wantCounters("rate_limit.d.", map[string]uint64{"a_7.total_hits": 7, "override.over_limit": 1})
+	f.want("a=2,5/SECOND*8193 > error: unit_multiplier", "a=2,5/SECOND*8192 > ok: 4/5")
 }

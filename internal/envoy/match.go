@@ -33,27 +33,31 @@ func (n *node) adopt(key string, child *node) {
 type trail struct {
 	key   []byte // tells the descriptor's count from the others of its domain
 	nodes []*node
+	text  []byte // the last entry, as a node spells it
 }
 
 // walk returns the rule that entries lead to from n, or nil.
 func (n *node) walk(entries []*entry, t *trail) *rule {
 	t.key, t.nodes = t.key[:0], t.nodes[:0]
 	for _, e := range entries {
-		start := len(t.key)
-		t.key = appendEntry(t.key, e)
-		if n = n.child(e, t.key[start:len(t.key)-1]); n == nil {
+		t.text = append(append(append(t.text[:0], e.GetKey()...), '_'), e.GetValue()...)
+		if n = n.child(e, t.text); n == nil {
 			return nil
 		}
 		if n.shared {
-			t.key = append(append(t.key[:start], n.text...), '_')
+			t.key = appendEntry(t.key, n.text, "")
+		} else {
+			t.key = appendEntry(t.key, e.GetKey(), e.GetValue())
 		}
 		t.nodes = append(t.nodes, n)
 	}
 	return n.rule
 }
 
-func appendEntry(b []byte, e *entry) []byte {
-	return append(append(append(append(b, e.GetKey()...), '_'), e.GetValue()...), '_')
+// appendEntry adds to a count's key, so that no value can spell another caller's.
+func appendEntry(b []byte, key, value string) []byte {
+	const end = 0xff // never in UTF-8, which protobuf's strings are
+	return append(append(append(append(b, key...), end), value...), end)
 }
 
 func (n *node) child(e *entry, text []byte) *node {

@@ -41,8 +41,8 @@ func (s *Service) newLimiter(name string, limit weir.Limit, r *rule) (*weir.Limi
 		name = fmt.Sprintf("envoy#%x", sha256.Sum256([]byte(name)))
 	}
 	mode, timeout := r.onStoreError, s.opts.FailoverTimeout
-	switch _, inMemory := s.opts.Store.(*weir.MemoryStore); {
-	case mode == "" && inMemory:
+	switch {
+	case mode == "" && s.inMemory:
 		mode = weir.FailLocal // when it is full, new keys share a budget
 	case mode == "":
 		mode, timeout = weir.FailDeny, s.opts.Timeout

@@ -19,7 +19,7 @@ type Service struct {
 	opts      Options
 	stats     *stats
 	overrides overrides
-	witness   *weir.Limiter // see call.addWitnesses
+	inMemory  bool // opts.Store is a memory store
 
 	loading sync.Mutex
 	bound   atomic.Pointer[boundConfig]
@@ -48,18 +48,14 @@ func NewService(opts Options) *Service {
 	if h := opts.Headers; h != nil {
 		opts.Headers = &Headers{cmp.Or(h.Limit, "RateLimit-Limit"), cmp.Or(h.Remaining, "RateLimit-Remaining"), cmp.Or(h.Reset, "RateLimit-Reset")}
 	}
-	return &Service{opts: opts, stats: newStats(), overrides: overrides{meters: map[overrideKey]meter{}}}
+	_, inMemory := opts.Store.(*weir.MemoryStore)
+	return &Service{opts: opts, inMemory: inMemory, stats: newStats(), overrides: overrides{meters: map[overrideKey]meter{}}}
 }
 
 // SetConfig puts c in force at once, keeping counts. On an error the old configuration stays.
 func (s *Service) SetConfig(c *Config) (err error) {
 	s.loading.Lock()
 	defer s.loading.Unlock()
-	if _, inMemory := s.opts.Store.(*weir.MemoryStore); s.witness == nil && !inMemory {
-		if s.witness, err = s.newLimiter("witness", weir.MustLimit("1/s"), overrideRule); err != nil {
-			return err
-		}
-	}
 	b := &boundConfig{c, make([]binding, len(c.rules)), map[string]*binding{}}
 	slots := map[**hitCounters]string{}
 	for i, r := range c.rules {

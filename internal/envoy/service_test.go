@@ -25,10 +25,10 @@ func TestStoreFailure(t *testing.T) {
 		"key: deny, on_store_error: deny, limit: 5/day", "key: local, on_store_error: local, limit: 1/day")
 	redis.Kill()
 	f.want(
-		"a=1 > error: unavailable", "q=1 q=2 > error: unavailable", "a=1 allow=1 > error: unavailable", "a=1,-1 > error: unavailable",
+		"a=1 > error: unavailable", "q=1 q=2 > error: unavailable", "q=1 allow=1 > error: unavailable", "a=1 allow=1 > error: unavailable", "a=1,-1 > error: unavailable",
 		"z=1 > ok: -", "allow=1 > ok: 0/1", "allow=1 > ok: 0/1", "deny=1 a=1 > no: !- -", "local=1 > ok: 0/1", "local=1 > no: !0/1",
 	)
-	f.wantCounters("call.should_rate_limit.", map[string]uint64{"redis_error": 5, "service_error": 0})
+	f.wantCounters("call.should_rate_limit.", map[string]uint64{"redis_error": 6, "service_error": 0})
 }
 
 func TestBadRequests(t *testing.T) {
@@ -40,6 +40,29 @@ func TestBadRequests(t *testing.T) {
 		t.Error("an empty domain was accepted")
 	}
 	f.wantCounters("call.should_rate_limit.", map[string]uint64{"service_error": 4})
+}
+
+func TestOversizedRequestsChargeNothing(t *testing.T) {
+	f := start(t, envoy.Options{}, "key: a"+daily(5), "key: two, limit: [9/day, 9/hour]")
+	f.want("a=1 " + strings.Repeat("two=1 ", 500) + "> error: matches 1001 limits")
+	const body = `{"domain":"d","descriptors":[{"entries":[{"key":"a","value":"1"}]}]}`
+	for size, want := range map[int]string{1 << 20: `"limitRemaining":4`, 1<<20 + 1: "the body is over 1 MiB"} {
+		w := httptest.NewRecorder()
+		f.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/json", strings.NewReader(body+strings.Repeat(" ", size-len(body)))))
+		if !strings.Contains(w.Body.String(), want) {
+			t.Errorf("%d bytes got %s", size, w.Body)
+		}
+	}
+	f.want("a=1 two=1 > ok: 3/5 8/9")
+}
+
+func TestMetricNamesFromRequestsAreBounded(t *testing.T) {
+	f := start(t, envoy.Options{}, "key: a, detailed_metric: true"+daily(5))
+	f.ask("a=" + strings.Repeat("x", 257-len("d.a_")))
+	for i := range 2001 {
+		f.ask(fmt.Sprint("a=", i))
+	}
+	f.wantCounters("rate_limit.d.", map[string]uint64{"a_1999.total_hits": 1, "a.total_hits": 2})
 }
 
 func TestHeaders(t *testing.T) {

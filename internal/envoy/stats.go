@@ -137,16 +137,25 @@ func (s *stats) domainNotFound(domain string, descriptors int) {
 	s.notFound[name].Add(uint64(descriptors))
 }
 
-// appendStatPath appends the path of a descriptor's counters. Without nodes it has all of the request's values.
+// appendStatPath appends the path of a descriptor's counters.
 func appendStatPath(b []byte, domain string, entries []*entry, nodes []*node, detailed bool) []byte {
 	b = append(b, domain...)
 	for i, e := range entries {
 		b = append(b, '.')
-		if nodes != nil && (nodes[i].shared || !detailed && !nodes[i].valueToMetric) {
+		if nodes[i].shared || !detailed && !nodes[i].valueToMetric {
 			b = append(b, nodes[i].text...)
 		} else if b = append(b, e.GetKey()...); e.GetValue() != "" {
 			b = append(append(b, '_'), e.GetValue()...)
 		}
+	}
+	return b
+}
+
+// appendKeyPath is appendStatPath for an override. It leaves out the values, which may be API keys.
+func appendKeyPath(b []byte, domain string, entries []*entry) []byte {
+	b = append(b, domain...)
+	for _, e := range entries {
+		b = append(append(b, '.'), e.GetKey()...)
 	}
 	return b
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/signal"
@@ -56,49 +57,76 @@ func (l listing) equal(m listing) bool {
 }
 
 // list follows symlinks, and finds each file once however many lead to it.
-func (f fileSettings) list() (l listing) {
-	seen := map[string]bool{}
-	var visit func(path string) error
-	visit = func(path string) error {
-		target, err := filepath.EvalSymlinks(path)
-		if err != nil || seen[target] {
-			return err
-		}
-		if seen[target] = true; len(seen) > maxEntries {
-			return fmt.Errorf("%s holds more than %d files", f.directory(), maxEntries)
-		}
-		info, err := os.Stat(target)
-		if err != nil {
-			return err
-		}
-		if info.Mode().IsRegular() {
-			l.files = append(l.files, listedFile{path, target, info})
-		}
-		if !info.IsDir() {
-			return nil
-		}
-		entries, err := os.ReadDir(target)
-		for _, entry := range entries {
-			// Kubernetes keeps a volume's old and new versions under names with two dots.
-			hidden := strings.HasPrefix(entry.Name(), "..") || f.IgnoreDotFiles && strings.HasPrefix(entry.Name(), ".")
-			if !hidden && err == nil {
-				err = visit(filepath.Join(path, entry.Name()))
-			}
-		}
+func (f fileSettings) list() listing {
+	w := walk{fileSettings: f, seen: map[string]bool{}}
+	err := w.visit(f.directory(), f.directory(), true)
+	return listing{w.files, err}
+}
+
+type walk struct {
+	fileSettings
+	files   []listedFile
+	seen    map[string]bool // by real path
+	entries int
+}
+
+// visit lists path, which is found at target. Unless linked, that has no symlink in it.
+func (w *walk) visit(path, target string, linked bool) (err error) {
+	if linked {
+		target, err = filepath.EvalSymlinks(target)
+	}
+	if err != nil || w.seen[target] {
 		return err
 	}
-	l.err = visit(f.directory())
-	return l
+	w.seen[target] = true
+	info, err := os.Stat(target)
+	if err != nil {
+		return err
+	}
+	if info.Mode().IsRegular() {
+		w.files = append(w.files, listedFile{path, target, info})
+	}
+	if !info.IsDir() {
+		return nil
+	}
+	entries, err := w.readDir(target)
+	for _, entry := range entries {
+		name := entry.Name()
+		// Kubernetes keeps a volume's old and new versions under names with two dots.
+		hidden := strings.HasPrefix(name, "..") || w.IgnoreDotFiles && strings.HasPrefix(name, ".")
+		if !hidden && err == nil {
+			err = w.visit(filepath.Join(path, name), filepath.Join(target, name), entry.Type() == fs.ModeSymlink)
+		}
+	}
+	return err
+}
+
+// readDir is [os.ReadDir], but gives up past maxEntries.
+func (w *walk) readDir(path string) ([]fs.DirEntry, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.ReadDir(maxEntries - w.entries + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if w.entries += len(entries); w.entries > maxEntries {
+		return nil, fmt.Errorf("%s holds more than %d entries", w.directory(), maxEntries)
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, nil
 }
 
 func (l listing) parse(merge bool) (*envoy.Config, error) {
 	if l.err != nil {
 		return nil, fmt.Errorf("reading RUNTIME_ROOT/RUNTIME_SUBDIRECTORY/RUNTIME_APPDIRECTORY: %w", l.err)
 	}
-	files := make([]envoy.File, len(l.files))
+	files, size := make([]envoy.File, len(l.files)), int64(0)
 	for i, file := range l.files {
-		if file.info.Size() > envoy.MaxFileSize {
-			return nil, fmt.Errorf("%s is larger than %d MiB", file.path, envoy.MaxFileSize>>20)
+		if size += file.info.Size(); size > envoy.MaxFilesSize {
+			return nil, fmt.Errorf("with %s, the configuration files are over %d MiB", file.path, envoy.MaxFilesSize>>20)
 		}
 		data, err := os.ReadFile(file.real)
 		if err != nil {

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -69,6 +70,25 @@ func TestMissingDirectoryStopsTheStartUnlessForced(t *testing.T) {
 	in.awaitHealth(false)
 	write(t, root+"/config/shop.yaml", shop(2))
 	in.awaitHealth(true)
+}
+
+func TestDirectoryIsBoundedInEntriesAndBytes(t *testing.T) {
+	t.Parallel()
+	settings := fileSettings{Root: t.TempDir()}
+	first, second := settings.Root+"/a/shop.yaml", settings.Root+"/b.yaml"
+	write(t, first, shop(2))
+	write(t, second, "")
+	must(t, os.Truncate(second, int64(16<<20-len(shop(2))+1)))
+	_, err := settings.list().parse(false)
+	wantText(t, fmt.Sprint(err), "b.yaml", "over 16 MiB")
+
+	for i := range 10_000 - 3 {
+		must(t, os.Link(first, fmt.Sprint(settings.Root, "/a/", i)))
+	}
+	must(t, settings.list().err)
+	write(t, settings.Root+"/one-more", "")
+	_, err = settings.list().parse(false)
+	wantText(t, fmt.Sprint(err), "more than 10000 entries")
 }
 
 func TestListingFindsEachFileOnce(t *testing.T) {

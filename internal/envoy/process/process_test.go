@@ -2,8 +2,10 @@ package process
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -17,6 +19,8 @@ func TestPortsShareOneCount(t *testing.T) {
 	t.Parallel()
 	in := start(t, configured(t, shop(2)))
 	const request = `{"domain":"shop","descriptors":[{"entries":[{"key":"user","value":"a"}]}]}`
+	_, err := in.call("user", strings.Repeat("x", 1<<20))
+	wantText(t, fmt.Sprint(err), "larger than max")
 	code, _ := in.send("http", "/json", request)
 	want(t, "/json", code, http.StatusOK)
 	want(t, "admitted", in.passes("a", 2), 1)

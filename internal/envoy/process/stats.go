@@ -75,7 +75,7 @@ func (s *stats) dump() string {
 	var text strings.Builder
 	totals := s.totals()
 	for _, name := range slices.Sorted(maps.Keys(totals)) {
-		fmt.Fprintf(&text, "%s: %d\n", statsdSafe.Replace(name), totals[name])
+		fmt.Fprintf(&text, "%s: %d\n", name, totals[name])
 	}
 	return text.String()
 }

@@ -30,7 +30,7 @@ import (
 
 const (
 	configType         = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig"
-	defaultMaxResponse = 64 << 20
+	defaultMaxResponse = 8 << 20
 	// pingEvery finds a dead connection. A stock gRPC server hangs up on pings under 5 minutes apart.
 	pingEvery = 6 * time.Minute
 	// repeatPause slows a server that answers each NACK with the same resources.
@@ -106,11 +106,22 @@ func (c *xdsClient) run(ctx context.Context) {
 			return
 		}
 		wait := c.retries.NextBackOff()
-		c.log.Warn("no connection to the xDS server", "server", c.XDS.Server, "error", err, "retry_in", wait.Round(time.Millisecond).String())
+		if tooLarge(err) {
+			err = c.adopt(nil, fmt.Errorf("the xDS response is too large; raise XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES: %w", err))
+			c.logRejected(err)
+			c.answered(err)
+		} else {
+			c.log.Warn("no connection to the xDS server", "server", c.XDS.Server, "error", err, "retry_in", wait.Round(time.Millisecond).String())
+		}
 		if !sleep(ctx, wait) {
 			return
 		}
 	}
+}
+
+// tooLarge tells a response past the limit from a busy server, which gRPC gives the same code.
+func tooLarge(err error) bool {
+	return status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
 }
 
 func (c *xdsClient) dial() (*grpc.ClientConn, error) {

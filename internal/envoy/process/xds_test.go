@@ -141,6 +141,20 @@ func TestXDSStartWaitsForAGoodConfiguration(t *testing.T) {
 	launch(t, plane.variables()...).wantFailedStart("key")
 }
 
+func TestXDSResponsePastTheLimitIsRejected(t *testing.T) {
+	t.Parallel()
+	plane := startControlPlane(t)
+	plane.publish("1", "shop", "user", 2)
+	in := start(t, plane.variables()...)
+	plane.publish("2", strings.Repeat("x", 4<<20), "user", 9) // as the name and the domain
+	in.AwaitLog("raise XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES")
+	want(t, "the stats show no failed load", strings.Contains(in.get("debug", "/stats"), "config_load_error: 0\n"), false)
+	in.awaitLimit(2)
+	plane.publish("3", "shop", "user", 7)
+	in.awaitLimit(7)
+	launch(t, plane.variables("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES=50")...).wantFailedStart("too large")
+}
+
 func TestXDSServerIsVerified(t *testing.T) {
 	t.Parallel()
 	plane := startControlPlane(t)
