@@ -2,10 +2,7 @@ package policy
 
 import (
 	"encoding/binary"
-	"fmt"
 	"net/netip"
-	"slices"
-	"sort"
 	"strings"
 )
 
@@ -70,97 +67,4 @@ func isDigits(s string) bool {
 		}
 	}
 	return s != ""
-}
-
-// An AddrSet is a set of address ranges. The zero value is empty.
-type AddrSet struct {
-	prefixes []netip.Prefix // sorted and disjoint
-	// In a large set, before[n] counts the IPv4 prefixes whose first 16 bits are below n.
-	before []int32
-}
-
-var namedRanges = map[string][]string{
-	"loopback": {"127.0.0.0/8", "::1"},
-	"private":  {"127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"},
-}
-
-// ParseAddrSet reads addresses, CIDR ranges and the words "loopback" and
-// "private" (RFC 1918, RFC 4193 and loopback).
-func ParseAddrSet(ranges ...string) (AddrSet, error) {
-	var all []netip.Prefix
-	for _, text := range ranges {
-		var err error
-		if all, err = appendRange(all, text); err != nil {
-			return AddrSet{}, err
-		}
-	}
-	return newAddrSet(all), nil
-}
-
-func appendRange(dst []netip.Prefix, text string) ([]netip.Prefix, error) {
-	text = strings.TrimSpace(text)
-	if named, ok := namedRanges[strings.ToLower(text)]; ok {
-		set, err := ParseAddrSet(named...)
-		return append(dst, set.prefixes...), err
-	}
-	prefix, err := netip.ParsePrefix(text)
-	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
-		prefix, err = addr.Prefix(addr.BitLen())
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%q is not an address, a range such as 203.0.113.0/24, private or loopback", text)
-	}
-	if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
-		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
-	}
-	return append(dst, prefix.Masked()), nil
-}
-
-func newAddrSet(all []netip.Prefix) AddrSet {
-	// Two prefixes are disjoint or nested, and the outer one sorts first.
-	slices.SortFunc(all, netip.Prefix.Compare)
-	outer := all[:0]
-	for _, p := range all {
-		if len(outer) == 0 || !outer[len(outer)-1].Contains(p.Addr()) {
-			outer = append(outer, p)
-		}
-	}
-	s := AddrSet{prefixes: outer}
-	if len(outer) > manyRanges {
-		s.before = make([]int32, 1<<16+1)
-		for _, p := range outer {
-			if p.Addr().Is4() {
-				s.before[first16(p.Addr())+1]++
-			}
-		}
-		for n := range 1 << 16 {
-			s.before[n+1] += s.before[n]
-		}
-	}
-	return s
-}
-
-// manyRanges is where a table starts to be worth its memory.
-const manyRanges = 1024
-
-func first16(addr netip.Addr) int {
-	b := addr.As4()
-	return int(b[0])<<8 | int(b[1])
-}
-
-// Contains reports whether addr is in the set, whatever its zone or IPv4 mapping.
-func (s AddrSet) Contains(addr netip.Addr) bool {
-	addr = addr.Unmap().WithZone("")
-	near := s.prefixes
-	if s.before != nil && addr.Is4() {
-		n := first16(addr)
-		near = near[max(s.before[n]-1, 0):s.before[n+1]]
-	}
-	i := lastStartingBy(near, addr)
-	return i >= 0 && near[i].Contains(addr)
-}
-
-// lastStartingBy returns the index of the last of the sorted prefixes that starts at or before addr, or -1.
-func lastStartingBy(prefixes []netip.Prefix, addr netip.Addr) int {
-	return sort.Search(len(prefixes), func(i int) bool { return addr.Less(prefixes[i].Addr()) }) - 1
 }

@@ -55,11 +55,7 @@ func (p *Policy) clientUses() (uses []*clientUse) {
 		if r.plans != nil {
 			add(r, operand{Attribute: p.plan}, nil)
 		}
-		add(r, r.limitFrom, func(q *request) {
-			if text := r.ownLimit(q); text != "" {
-				r.limiterOf(text, q)
-			}
-		})
+		add(r, r.limitFrom, func(q *request) { r.ownLimiter(q) })
 		for i := range r.costs {
 			add(r, r.costs[i].from, func(q *request) { r.costs[i].cost(q) })
 		}

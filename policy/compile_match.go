@@ -20,6 +20,9 @@ var readingOrder = []Kind{
 	KindCookie, KindPathParam, KindPlain, KindCountry, KindClient, KindJWT, KindBody, KindResponse,
 }
 
+// maxWildcards is the most in one value of a match.
+const maxWildcards = 32
+
 // matcher compiles m. Its path.<name> fields may come from the path in outer.
 func (c *compiler) matcher(field string, m Match, outer matcher) (matcher, error) {
 	rank := make(map[string]int, len(m))
@@ -64,6 +67,8 @@ func (c *condition) compile(field string, values []string) error {
 			c.absent = true
 		case v == "*" || strings.EqualFold(v, Present):
 			c.present = true
+		case strings.Count(v, "*")+strings.Count(v, "{") > maxWildcards:
+			err = fmt.Errorf("it has over %d of * and {", maxWildcards)
 		case c.Kind == KindIP:
 			ranges, err = appendRange(ranges, v)
 		case c.Kind == KindPath:
@@ -121,6 +126,8 @@ func (c *condition) addSpelling(k Kind, written string) error {
 		return fmt.Errorf("%q is not a method; write several as a list, as in [POST, PUT]", written)
 	case c.Kind == KindHost && strings.ContainsAny(written, "/, "):
 		return fmt.Errorf("%q is not a host; write one such as api.example.com, and several as a list", written)
+	case c.Kind == KindCountry && (len(v) != 2 || v == "UK"):
+		return fmt.Errorf("%q is not a country's two-letter ISO code, such as GB or US", written)
 	case c.Kind == KindPreflight && v == "":
 		return fmt.Errorf("%q is not true or false", written)
 	case strings.Contains(v, "*"):
@@ -139,6 +146,8 @@ func (c *condition) addPath(written string) error {
 		return errors.New("it must start with /")
 	case strings.ContainsAny(written, "?#"):
 		return errors.New("a path ends before ? or #; match a parameter as query.<name>")
+	case strings.Contains(written, "/:"):
+		return errors.New("for any one segment write /{name}, and for a colon itself %3A")
 	case strings.Contains(written, ", "):
 		return errors.New("write several as a list, as in [/a, /b]")
 	}

@@ -11,8 +11,8 @@ import (
 
 // Config is a policy as written. [New] checks and compiles it.
 type Config struct {
-	// TrustedProxies are the peers whose word on the client's address is taken,
-	// in the forms that [ParseAddrSet] reads. By default there are none.
+	// TrustedProxies are the peers whose word on the client's address is taken: addresses, CIDR
+	// ranges, "loopback", or "private" (RFC 1918, RFC 4193 and loopback). By default there are none.
 	TrustedProxies []string
 	// ClientIPHeader is where those proxies put the address; X-Forwarded-For by default.
 	ClientIPHeader string
@@ -46,6 +46,19 @@ type Resolver struct {
 	ResolveWithIP func(ctx context.Context, value, ip string) (Source, error)
 	// About says for people where the answers come from, such as "the file clients.yaml". It holds no secret.
 	About string
+	// Remote says that it asks over the network.
+	Remote bool
+	// Unusable, if set, hears of an answer with a value that a rule cannot use, such as a quota that
+	// is no limit. The request, which is not at fault, is then judged as if that value were absent,
+	// except that unlimited never stands in for a quota. Otherwise it fails with [ErrBadRequest].
+	Unusable func(answer Source, why error)
+}
+
+// An Interceptor is a [Source] that stands between a decision and the policy's resolvers.
+type Interceptor interface {
+	Source
+	// Intercept is called in place of r, which supplies the attributes of kind k. It may call resolve, once.
+	Intercept(k Kind, r *Resolver, resolve func() (Source, error)) (Source, error)
 }
 
 // A Normalizer returns the one spelling of a value. An error makes the request a

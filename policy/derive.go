@@ -1,14 +1,15 @@
 package policy
 
 import (
+	"context"
 	"fmt"
-	"maps"
 	"slices"
 )
 
 // A resolver is a compiled Resolver.
 type resolver struct {
 	*Resolver
+	kind Kind
 	from *Attribute
 	ip   *Attribute // set for ResolveWithIP
 }
@@ -71,125 +72,50 @@ func (q *request) resolve(r *resolver) Source {
 }
 
 func (r *resolver) call(q *request, value string) (Source, error) {
+	var ip string
+	if r.ip != nil {
+		if ip = q.values(r.ip)[0]; q.err != nil {
+			return nil, q.err
+		}
+	}
+	if between, ok := q.src.(Interceptor); ok {
+		ctx, ip := q.ctx, ip
+		return between.Intercept(r.kind, r.Resolver, func() (Source, error) { return r.ask(ctx, value, ip) })
+	}
+	return r.ask(q.ctx, value, ip)
+}
+
+func (r *resolver) ask(ctx context.Context, value, ip string) (Source, error) {
 	if r.ip == nil {
-		return r.Resolve(q.ctx, value)
+		return r.Resolve(ctx, value)
 	}
-	ip := q.values(r.ip)[0]
-	if q.err != nil {
-		return nil, q.err
-	}
-	return r.ResolveWithIP(q.ctx, value, ip)
+	return r.ResolveWithIP(ctx, value, ip)
 }
 
-// definitions checks every own attribute and resolver, whether a rule uses it or not.
-func (c *compiler) definitions() error {
-	for _, name := range slices.Sorted(maps.Keys(c.cfg.Attributes)) {
-		field := "attributes." + name
-		switch a, err := parseAttribute(field, name); {
-		case err != nil:
-			return err
-		case a.Kind != KindPlain || name == degradedName:
-			return configErrorf(field, "%s is built in; choose a plain name of your own, such as user", a.Name)
-		case len(c.cfg.Attributes[name]) == 0:
-			return configErrorf(field, "the list is empty; name the attributes that it stands for")
-		}
-		if _, err := c.attribute(field, name); err != nil {
-			return err
+// unusable deals with values of a that a rule cannot use. It fails the request
+// unless they are a resolver's doing, and that resolver has been told.
+func (q *request) unusable(a *Attribute, format string, args ...any) {
+	if from := q.resolutionOf(a); from != nil && from.by.Unusable != nil {
+		from.by.Unusable(from.src, fmt.Errorf(format, args...))
+	} else {
+		q.fail(badRequestf(format, args...))
+	}
+}
+
+// resolutionOf returns the answer that has the values of a, or nil if they are the request's own.
+func (q *request) resolutionOf(a *Attribute) *resolution {
+	values := q.values(a)
+	for i := range q.resolved {
+		if known := &q.resolved[i]; known.by == a.resolver && known.src != nil {
+			if answered, _ := known.src.AppendValues(nil, a); slices.Equal(answered, values) {
+				return known
+			}
 		}
 	}
-	for _, k := range []Kind{KindJWT, KindClient, KindCountry} {
-		if _, err := c.resolver(k); err != nil {
-			return err
+	for _, other := range a.firstOf {
+		if q.slots[other.Index].serial == q.serial && slices.Equal(q.values(other), values) {
+			return q.resolutionOf(other)
 		}
 	}
 	return nil
-}
-
-// attribute returns the policy's Attribute of a name, linked to what it is derived from.
-func (c *compiler) attribute(field, name string) (*Attribute, error) {
-	a, err := parseAttribute(field, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case c.stage != settling && a.Kind == KindResponse:
-		return nil, configErrorf(field, "%s is not known yet when a request is judged", a.Name)
-	case c.stage != routing && a.Name == degradedName:
-		return nil, configErrorf(field, "degraded is known only once a request is judged, to the match of an upstream")
-	case c.stage == settling && a.Kind != KindResponse && (a.Kind != KindPlain || c.definition(a.Name) != nil):
-		return nil, configErrorf(field, "%s belongs to the request; name a part of the response, such as response.status", a.Name)
-	}
-	if known := c.attributes[a.Name]; known != nil {
-		if known.origins == 0 {
-			return nil, configErrorf(field, "%s depends on itself", a.Name)
-		}
-		return known, nil
-	}
-	origins := c.intern(a).origins
-	a.origins = 0 // until it is linked
-	if a.resolver, err = c.resolver(a.Kind); err != nil {
-		return nil, err
-	}
-	for i, name := range c.definition(a.Name) {
-		other, err := c.input(fmt.Sprintf("attributes.%s[%d]", a.Name, i), name)
-		if err != nil {
-			return nil, err
-		}
-		a.firstOf, origins = append(a.firstOf, other), origins|other.origins
-	}
-	a.origins = origins
-	return a, nil
-}
-
-// input resolves an attribute that another is derived from.
-func (c *compiler) input(field, name string) (*Attribute, error) {
-	a, err := c.attribute(field, name)
-	if err == nil && a.Kind == KindPathParam {
-		return nil, configErrorf(field, "%s has a value only within a rule whose path captures it", a.Name)
-	}
-	return a, err
-}
-
-func (c *compiler) definition(name string) []string {
-	if list, ok := c.cfg.Attributes[name]; ok {
-		return list
-	}
-	if c.cfg.Client != nil && (name == "plan" || name == "priority") {
-		return []string{"client." + name}
-	}
-	return nil
-}
-
-// resolver returns the resolver of a kind of attribute, or nil.
-func (c *compiler) resolver(k Kind) (*resolver, error) {
-	var (
-		written *Resolver
-		field   string
-	)
-	switch k {
-	case KindJWT:
-		written, field = c.cfg.JWT, "jwt"
-	case KindClient:
-		written, field = c.cfg.Client, "clients.by"
-	case KindCountry:
-		written, field = c.cfg.Country, "geoip"
-	default:
-	}
-	switch known := c.resolvers[k]; {
-	case written == nil:
-		return nil, nil
-	case (written.Resolve == nil) == (written.ResolveWithIP == nil):
-		return nil, configErrorf(field, "the Resolver needs either Resolve or ResolveWithIP")
-	case known != nil && known.from == nil:
-		return nil, configErrorf(field, "%s depends on itself", written.From)
-	case known != nil:
-		return known, nil
-	}
-	r := &resolver{Resolver: written}
-	if written.ResolveWithIP != nil {
-		r.ip = c.intern(&Attribute{Name: "ip", Kind: KindIP})
-	}
-	c.resolvers[k] = r
-	var err error
-	r.from, err = c.input(field, written.From)
-	return r, err
 }

@@ -48,11 +48,15 @@ func (p *Policy) Explain(ctx context.Context, src Source, req Request) (*Explana
 }
 
 func (p *Policy) whichLimit(s *Standing, q *request) string {
-	switch r := p.rules[s.Index]; {
-	case s.Overridden:
+	if s.Overridden {
 		return "an override"
-	case r.ownLimit(q) != "":
+	}
+	r := p.rules[s.Index]
+	switch own, given := r.ownLimiter(q); {
+	case own != nil:
 		return "the limit from " + r.limitFrom.Name
+	case given:
+		return "in place of " + r.limitFrom.Name + ", which cannot be used"
 	case r.plans == nil:
 		return "the rule's limit"
 	case r.plans[p.planOf(q)] != nil:

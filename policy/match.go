@@ -13,7 +13,7 @@ type condition struct {
 	exact           []string // sorted
 	patterns        []pattern
 	asSent          []pattern // path: the patterns as written, for the path as sent
-	ranges          AddrSet   // ip
+	ranges          addrSet   // ip
 }
 
 // An operand is an attribute as one rule sees it.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -48,28 +49,49 @@ func interchangeable(a, b weir.Limit) bool {
 }
 
 // limiterFor returns r's limiter with the request's own limit, or else its plan's, or else the rule's.
+// An own limit that cannot be used was meant to be some limit, so unlimited never stands in for it.
 func (p *Policy) limiterFor(r *rule, q *request) *weir.Limiter {
-	if text := r.ownLimit(q); text != "" {
-		return r.limiterOf(text, q)
+	own, given := r.ownLimiter(q)
+	if own != nil {
+		return own
 	}
 	if r.plans != nil {
-		if limiter := r.plans[p.planOf(q)]; limiter != nil {
+		if limiter := r.plans[p.planOf(q)]; limiter != nil && (!given || limiter.Limit().Algorithm() != weir.AlgoUnlimited) {
 			return limiter
 		}
+	}
+	if given && r.Limit.Algorithm() == weir.AlgoUnlimited {
+		q.fail(fmt.Errorf("the caller's %s cannot be used, and rule %q has no limit to use instead", r.limitFrom.Name, r.Name))
 	}
 	return r.limiter
 }
 
-func (p *Policy) planOf(q *request) string { return planName(q.only(p.plan, q.values(p.plan))) }
+func (p *Policy) planOf(q *request) string { return planName(q.choice(p.plan, q.values(p.plan))) }
 
-func (r *rule) ownLimit(q *request) string {
-	if r.limitFrom.Attribute == nil {
-		return ""
+// choice returns the one value of an attribute that chooses a limit, or "" if it has several.
+func (q *request) choice(a *Attribute, values []string) string {
+	for _, v := range values[1:] {
+		if v != values[0] {
+			q.unusable(a, "%s is given twice with different values", a.Name)
+			return ""
+		}
 	}
-	return strings.TrimSpace(r.limitFrom.value(q))
+	return values[0]
 }
 
-// limiterOf reads a value of LimitFrom. A bad one fails the request, since the rule's own limit may be the looser.
+// ownLimiter returns r's limiter with the limit that LimitFrom gives. It is nil if none is given, or none that can be used.
+func (r *rule) ownLimiter(q *request) (_ *weir.Limiter, given bool) {
+	if r.limitFrom.Attribute == nil {
+		return nil, false
+	}
+	values := r.limitFrom.values(q)
+	if text := strings.TrimSpace(q.choice(r.limitFrom.Attribute, values)); text != "" {
+		return r.limiterOf(text, q), true
+	}
+	return nil, len(values) > 1 && anyPresent(values)
+}
+
+// limiterOf reads a value of LimitFrom, and returns nil for one that cannot be used.
 func (r *rule) limiterOf(text string, q *request) *weir.Limiter {
 	if limiter, ok := r.limiters.byTerms.Load(text); ok {
 		return limiter.(*weir.Limiter)
@@ -80,8 +102,8 @@ func (r *rule) limiterOf(text string, q *request) *weir.Limiter {
 	}
 	limit, err := weir.ParseLimit(whole)
 	if err != nil || !interchangeable(limit, r.Limit) {
-		q.fail(badRequestf("the attribute %s is not a limit that can replace %v in rule %q", r.limitFrom.Name, r.Limit, r.Name))
-		return r.limiter
+		q.unusable(r.limitFrom.Attribute, "the attribute %s is not a limit that can replace %v in rule %q", r.limitFrom.Name, r.Limit, r.Name)
+		return nil
 	}
 	limiter := r.limiter.With(limit)
 	r.limiters.add(strings.Clone(text), limiter)

@@ -41,7 +41,7 @@ type Policy struct {
 	plan, priority *Attribute    // set if a rule has plans, or a reserve, and priority to shed
 	degraded       *Attribute    // set if an upstream matches on it
 	tickets        *weir.Limiter // on whose store tickets are settled
-	trusted        AddrSet
+	trusted        addrSet
 	clientIPHeader string
 	upstreams      []upstream
 	identity       Identity

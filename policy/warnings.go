@@ -18,17 +18,21 @@ type Warning struct {
 
 func (w Warning) String() string { return w.Field + ": " + w.Message }
 
-// Warnings finds costs that can never fit, rules that can never match, and limits that a client can choose.
+const maxWarnings = 100
+
+// Warnings finds costs that can never fit, rules that can never match, and limits that a client can choose: the first 100.
 func (p *Policy) Warnings() []Warning {
 	var all []Warning
 	for _, r := range p.rules {
 		warn := func(field, format string, args ...any) {
-			all = append(all, Warning{fmt.Sprintf("rules[%d].%s", r.index, field), fmt.Sprintf("rule %q ", r.Name) + fmt.Sprintf(format, args...)})
+			if len(all) < maxWarnings {
+				all = append(all, Warning{fmt.Sprintf("rules[%d].%s", r.index, field), fmt.Sprintf("rule %q ", r.Name) + fmt.Sprintf(format, args...)})
+			}
 		}
 		r.warnOfCosts(warn)
 		p.warnOfMatch(r, warn)
 		r.warnOfSources(warn)
-		r.warnOfSlips(warn)
+		r.warnOfBareHeaders(warn)
 		const chosen = "takes its %s from a part of the request, which a client can choose unless a proxy in front sets it"
 		if r.LimitFrom != "" && r.limitFrom.spelledByClient() {
 			warn("limit_from", chosen, "limit")
@@ -43,11 +47,11 @@ func (p *Policy) Warnings() []Warning {
 			warn("action", "never holds a request under degrade, so one that would have waited is degraded")
 		}
 	}
-	if p.shedder != nil && p.priority.spelledByClient() {
+	if p.shedder != nil && p.priority.spelledByClient() && len(all) < maxWarnings {
 		all = append(all, Warning{"shed", "priority comes from a part of the request, which a client can choose unless a proxy in front sets it"})
 	}
 	const mostCompared = 1000 // or the time would grow with the square of their number
-	for i := 1; i < len(p.upstreams); i++ {
+	for i := 1; i < len(p.upstreams) && len(all) < maxWarnings; i++ {
 		if first := slices.IndexFunc(p.upstreams[:min(i, mostCompared)], func(u upstream) bool { return u.match.covers(p.upstreams[i].match) }); first >= 0 {
 			all = append(all, Warning{fmt.Sprintf("upstreams[%d]", i), fmt.Sprintf("it is never chosen, since upstreams[%d] takes all that it matches", first)})
 		}
@@ -57,17 +61,26 @@ func (p *Policy) Warnings() []Warning {
 
 type warnFunc func(field, format string, args ...any)
 
+// warnOfCosts finds each limit that the rule's highest fixed cost is too much for.
 func (r *rule) warnOfCosts(warn warnFunc) {
+	if len(r.costs) == 0 {
+		return
+	}
+	highest := 0
 	for i, c := range r.costs {
-		check := func(limit weir.Limit, whose string) {
-			if room := limit.Capacity() - r.reserveFor(normalRank, limit); counts(&limit) && c.amount > room {
-				warn(fmt.Sprintf("cost[%d]", i), "has a cost of %d that can never fit: %v%s admits at most %d at once", c.amount, limit, whose, room)
-			}
+		if c.amount > r.costs[highest].amount {
+			highest = i
 		}
-		check(r.Limit, "")
-		for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
-			check(r.Plans[plan], fmt.Sprintf(" (plan %s)", plan))
+	}
+	check := func(limit weir.Limit, whose string) {
+		cost := r.costs[highest].amount
+		if room := limit.Capacity() - r.reserveFor(normalRank, limit); counts(&limit) && cost > room {
+			warn(fmt.Sprintf("cost[%d]", highest), "has a cost of %d that can never fit: %v%s admits at most %d at once", cost, limit, whose, room)
 		}
+	}
+	check(r.Limit, "")
+	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
+		check(r.Plans[plan], fmt.Sprintf(" (plan %s)", plan))
 	}
 }
 
@@ -104,32 +117,12 @@ func warnOfBareHeader(warn warnFunc, field string, a *Attribute) {
 	}
 }
 
-// warnOfSlips finds conditions that are valid, but spelled as other tools would have them.
-func (r *rule) warnOfSlips(warn warnFunc) {
-	for _, section := range []struct {
-		name       string
-		conditions matcher
-	}{{"match", r.match}, {"unless", r.unless}, {"refund_if", r.refundIf}} {
-		for i := range section.conditions {
-			c := &section.conditions[i]
-			field := section.name + "." + c.Name
-			warnOfBareHeader(warn, field, c.Attribute)
-			switch {
-			case c.Kind == KindPath && c.hasText("/:"):
-				warn(field, "takes /:name as plain text; for any one segment, write /{name}")
-			case c.Kind == KindCountry && slices.Contains(c.exact, respell(KindCountry, "UK")):
-				warn(field, "names UK, but the United Kingdom's code is GB")
-			case section.name == "refund_if" && c.Name == "status":
-				warn(field, "never finds status unless the application supplies it; the response's is response.status")
-			}
+func (r *rule) warnOfBareHeaders(warn warnFunc) {
+	for i, conditions := range []matcher{r.match, r.unless, r.refundIf} {
+		for _, c := range conditions {
+			warnOfBareHeader(warn, [...]string{"match.", "unless.", "refund_if."}[i]+c.Name, c.Attribute)
 		}
 	}
-}
-
-// hasText says whether a value of c has text in it.
-func (c *condition) hasText(text string) bool {
-	return slices.ContainsFunc(c.exact, func(v string) bool { return strings.Contains(v, text) }) ||
-		slices.ContainsFunc(slices.Concat(c.patterns...), func(p part) bool { return p.kind == literalPart && strings.Contains(p.text, text) })
 }
 
 func (p *Policy) warnOfMatch(r *rule, warn warnFunc) {
@@ -168,8 +161,13 @@ func (c *condition) covers(other *condition) bool {
 		return false
 	}
 	return c.present ||
-		every(other.exact, func(v string) bool { return slices.Contains(c.exact, v) || matchesAny(c.patterns, v) }) &&
+		every(other.exact, c.coversText) &&
 			every(other.patterns, c.coversPattern) && every(other.ranges.prefixes, c.coversRange)
+}
+
+func (c *condition) coversText(v string) bool {
+	_, found := slices.BinarySearch(c.exact, v)
+	return found || matchesAny(c.patterns, v)
 }
 
 func (c *condition) coversPattern(other pattern) bool {

@@ -1,76 +1,15 @@
 package replay
 
 import (
-	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
 )
 
-const jwtAttributes = "jwt.*"
-
 // presence is what the logs have shown of one attribute.
 type presence struct{ asked, found bool }
-
-// A Lookup counts what became of the questions to one of a policy's resolvers.
-type Lookup struct {
-	Attributes string `json:"attributes"` // "jwt.*", "client.*" or "country"
-	Source     string `json:"source"`
-	Answered   int64  `json:"answered"`
-	Unanswered int64  `json:"unanswered"` // an unknown key, or a token that is invalid or has expired
-	Withheld   int64  `json:"withheld"`   // not asked, since that takes the network
-}
-
-// isRemote says whether r asks over the network: a client service, or a JWKS.
-func isRemote(r *policy.Resolver) bool {
-	return r.ResolveWithIP != nil || strings.HasPrefix(r.About, "the keys at ")
-}
-
-// watchResolvers counts each resolver's answers, and keeps them off the network unless
-// opts allow it. It changes them in place: the policy was compiled for this replay alone.
-func watchResolvers(id policy.Identity, opts Options) map[policy.Kind]*Lookup {
-	lookups := map[policy.Kind]*Lookup{}
-	watch := func(kind policy.Kind, attributes string, r *policy.Resolver) {
-		if r == nil {
-			return
-		}
-		l, original, remote := &Lookup{Attributes: attributes, Source: r.About}, *r, isRemote(r)
-		lookups[kind] = l
-		ask := func(ctx context.Context, value, ip string) (src policy.Source, err error) {
-			switch {
-			case remote && opts.Online == nil:
-				l.Withheld++
-				return nil, nil
-			case remote && l.Answered+l.Unanswered == 0:
-				opts.Online(fmt.Sprintf("For %s, replay is using %s.", attributes, l.Source))
-			}
-			if original.Resolve != nil {
-				src, err = original.Resolve(ctx, value)
-			} else {
-				src, err = original.ResolveWithIP(ctx, value, ip)
-			}
-			if src == nil {
-				l.Unanswered++
-			} else {
-				l.Answered++
-			}
-			return src, err
-		}
-		if r.ResolveWithIP != nil {
-			r.ResolveWithIP = ask
-		} else {
-			r.Resolve = func(ctx context.Context, value string) (policy.Source, error) { return ask(ctx, value, "") }
-		}
-	}
-	watch(policy.KindJWT, jwtAttributes, id.JWT)
-	watch(policy.KindClient, "client.*", id.Client)
-	watch(policy.KindCountry, "country", id.Country)
-	return lookups
-}
 
 // lacks says whether the policy looked for the named attribute, and never had it from a line or by deriving it.
 func (j *judge) lacks(name string) bool {
@@ -106,9 +45,7 @@ func (j *judge) reportGaps() {
 		}
 	}
 	for _, kind := range slices.Sorted(maps.Keys(j.lookups)) {
-		if l := j.lookups[kind]; l.Answered+l.Unanswered+l.Withheld > 0 {
-			r.Lookups = append(r.Lookups, *l)
-		}
+		r.Lookups = append(r.Lookups, *j.lookups[kind])
 	}
 }
 

@@ -18,9 +18,10 @@ type judge struct {
 	now       int64  // the store's clock, in microseconds since the Unix epoch
 	values    values // of the record being judged
 	presence  []presence
-	lookups   map[policy.Kind]*Lookup
-	hits      []hits    // by rule
-	demands   []*demand // by rule; nil where no limit is to be suggested
+	lookups   map[policy.Kind]*Lookup // of the resolvers that have been needed
+	online    func(notice string)     // as in Options
+	hits      []hits                  // by rule
+	demands   []*demand               // by rule; nil where no limit is to be suggested
 	decisions *bufio.Writer
 	report    Report
 }
@@ -28,7 +29,7 @@ type judge struct {
 func (j *judge) start(pol *policy.Policy, opts Options) (err error) {
 	j.policy = pol
 	j.presence = make([]presence, len(pol.Attributes()))
-	j.lookups = watchResolvers(pol.Identity(), opts)
+	j.lookups, j.online = map[policy.Kind]*Lookup{}, opts.Online
 	if opts.Decisions != nil {
 		j.decisions = bufio.NewWriterSize(opts.Decisions, 64<<10)
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weir/weir/policy"
 )
 
 // WriteJSON writes the report as one line of JSON.
@@ -57,7 +59,7 @@ func (r *Report) Caveats() string {
 		if l.Withheld > 0 {
 			fmt.Fprintf(&b, "%s had no %s, since replay stays off the network. With --online it uses %s.\n", plural(l.Withheld, "request"), l.Attributes, l.Source)
 		}
-		if l.Unanswered > 0 && l.Attributes == jwtAttributes {
+		if l.Unanswered > 0 && l.Attributes == resolvedAttributes[policy.KindJWT] {
 			fmt.Fprintf(&b, "%s had a token that is not valid today, and so no jwt.*.\n", plural(l.Unanswered, "request"))
 		} else if l.Unanswered > 0 {
 			fmt.Fprintf(&b, "%s got no %s from %s.\n", plural(l.Unanswered, "request"), l.Attributes, l.Source)

@@ -37,9 +37,8 @@ type Options struct {
 }
 
 // Run judges the requests of all logs in time order, under the policy that
-// compile builds on the store it is given, whose clock is the logs'. That policy must
-// be a new one, and is of no use afterwards. A line that cannot be judged is
-// counted in the report; it is an error if none can be.
+// compile builds on the store it is given, whose clock is the logs'.
+// A line that cannot be judged is counted in the report; it is an error if none can be.
 func Run(ctx context.Context, compile func(weir.Store) (*policy.Policy, error), logs []Log, opts Options) (*Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

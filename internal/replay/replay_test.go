@@ -111,7 +111,7 @@ func TestShuffledAndMergedLogsAgreeWithOracle(t *testing.T) {
 }
 
 func TestSkippedLinesAreCountedAndNamed(t *testing.T) {
-	text := "\ufeff" + logLine(1, 10) + "\r\nnonsense\r\n" + strings.Repeat("x", 2*maxLineBytes) + "\n" +
+	text := "\ufeff" + logLine(1, 10) + "\r\nnonsense\r\n" + strings.Repeat("x", maxLineBytes+1) + "\n" +
 		`{"time":"2023-11-14T22:13:30Z","IP":"192.0.2.9","cost":-1}` + "\n" +
 		strings.Repeat(logLine(1, 10), 5000) + logLine(1, 0)
 	r, err := replayTexts(t, tenAMinute, Options{Reorder: 1}, text)
@@ -125,6 +125,17 @@ func TestSkippedLinesAreCountedAndNamed(t *testing.T) {
 		if !strings.Contains(r.Caveats(), want) {
 			t.Errorf("no %q in %s", want, r.Caveats())
 		}
+	}
+}
+
+func TestLineDatedOutOfRangeIsSkipped(t *testing.T) {
+	var text string
+	for _, at := range []string{"1969-12-31T23:59:59", "1970-01-01T00:00:00", "2199-12-31T23:59:59", "2200-01-01T00:00:00"} {
+		text += `{"ip":"::1","time":"` + at + `Z"}` + "\n"
+	}
+	r, err := replayTexts(t, tenAMinute, Options{}, text)
+	if err != nil || r.Allowed != 2 || strings.Count(r.Caveats(), "not between the years 1970 and 2200") != 2 {
+		t.Errorf("got %+v, %v", r, err)
 	}
 }
 

@@ -2,7 +2,10 @@
 package yamlnode
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -21,7 +24,9 @@ type Budget struct {
 func (b *Budget) Check(root *yaml.Node) (*yaml.Node, error) { return b.check(root, 0) }
 
 func (b *Budget) check(n *yaml.Node, depth int) (*yaml.Node, error) {
-	b.values, b.text = b.values+1, b.text+len(n.Value)
+	// A wildcard takes as much memory as a value once it is compiled.
+	b.values += 1 + strings.Count(n.Value, "*") + strings.Count(n.Value, "{")
+	b.text += len(n.Value)
 	switch {
 	case depth > b.MaxDepth:
 		return n, fmt.Errorf("values are nested more than %d deep, or an alias contains itself", b.MaxDepth)
@@ -42,25 +47,45 @@ func (b *Budget) check(n *yaml.Node, depth int) (*yaml.Node, error) {
 	return nil, nil
 }
 
-// CheckText refuses text that separates more than most values, before its tree is built, which takes
-// some 200 bytes for each. It counts YAML's punctuation wherever that stands, in quotes and comments too.
-func CheckText[Text string | []byte](text Text, most int) error {
-	marks := 0
+// tagDirective is in UTF-8 or UTF-16. Its prefix would be copied to each value that has the tag.
+var tagDirective = regexp.MustCompile(`%\x00?T\x00?A\x00?G\x00?[ \t][ \t\x00]*!`)
+
+// CheckText refuses, before its tree is built, text that separates more than most values.
+// The tree of any other has at most twice as many nodes, of some 200 bytes each.
+func CheckText(text string, most int) error {
+	switch {
+	case countMarks(text) > most:
+		return fmt.Errorf("the file is over %d values", most)
+	case tagDirective.MatchString(text):
+		return errors.New("the file has a %TAG directive, which it cannot use")
+	}
+	return nil
+}
+
+// countMarks counts the punctuation that can start a value or a comment, wherever it stands: in quotes and comments too.
+func countMarks(text string) (marks int) {
 	for i := range len(text) {
+		ends := i+1 == len(text) || mayBeSpace(text[i+1])
 		switch text[i] {
-		case ',', '[', '{':
+		case ',', '[', '{', '?', '*', '&', '#':
 			marks++
-		case ':', '-', '?':
-			if i+1 == len(text) || text[i+1] <= ' ' || text[i+1] > '~' {
+		case '-':
+			if ends {
+				marks++
+			}
+		case ':': // but not within an IPv6 address or a URL
+			if ends || i == 0 || !inWord(text[i-1]) {
 				marks++
 			}
 		}
 	}
-	if marks > most {
-		return fmt.Errorf("the file is over %d values", most)
-	}
-	return nil
+	return marks
 }
+
+// mayBeSpace allows for Unicode's line ends, and for UTF-16.
+func mayBeSpace(b byte) bool { return b <= ' ' || b > '~' }
+
+func inWord(b byte) bool { return '0' <= b && b <= ':' || 'a' <= b|0x20 && b|0x20 <= 'z' }
 
 // Resolve returns what an alias stands for, and any other node as it is.
 func Resolve(n *yaml.Node) *yaml.Node {

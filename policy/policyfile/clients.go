@@ -3,8 +3,6 @@ package policyfile
 import (
 	"context"
 	"fmt"
-	"net/url"
-	"os"
 	"strings"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile/internal/clients"
+	"github.com/weir/weir/policy/policyfile/internal/fetch"
 	"github.com/weir/weir/policy/policyfile/internal/record"
 )
 
@@ -44,8 +43,8 @@ func (d *decoder) clients(v value) *policy.Resolver {
 		d.failf(forURL, "it goes with url, not with file")
 	case file.node != nil:
 		table := d.clientsFile(file)
-		return &policy.Resolver{From: by, About: "the file " + d.text(file), Resolve: func(ctx context.Context, key string) (policy.Source, error) {
-			return clientSource(table.Find(ctx, key)), nil
+		return &policy.Resolver{From: by, About: "the file " + d.text(file), Resolve: func(_ context.Context, key string) (policy.Source, error) {
+			return clientSource(table.Find(key)), nil
 		}}
 	case cfg.UnknownKeys.Algorithm() == weir.AlgoConcurrent:
 		d.failf(v, "unknown_keys takes a limit over time, such as 100/s")
@@ -53,12 +52,25 @@ func (d *decoder) clients(v value) *policy.Resolver {
 		service, err := reuse(d.loading, cfg, func() (*clients.Service, error) { return clients.NewService(cfg, d.log) })
 		d.check(v, err)
 		about := fmt.Sprintf("the service at %s, whose answers are kept for %v; unknown keys are limited to %v, and to a tenth of that for one address",
-			withoutSecrets(cfg.URL), cfg.TTL, cfg.UnknownKeys)
-		return &policy.Resolver{From: by, About: about, ResolveWithIP: func(ctx context.Context, key, ip string) (policy.Source, error) {
-			return clientSource(service.Find(ctx, key, ip)), nil
-		}}
+			fetch.WithoutSecrets(cfg.URL), cfg.TTL, cfg.UnknownKeys)
+		return &policy.Resolver{
+			From: by, About: about, Remote: true, Unusable: d.warnOfUnusable("client", "id"),
+			ResolveWithIP: func(ctx context.Context, key, ip string) (policy.Source, error) {
+				return clientSource(service.Find(ctx, key, ip)), nil
+			},
+		}
 	}
 	return nil
+}
+
+// warnOfUnusable logs a value that a service or a token's issuer got wrong, with the field that says whose it is.
+func (d *decoder) warnOfUnusable(prefix, field string) func(policy.Source, error) {
+	warner := &fetch.Warner{Log: d.log, Message: "a caller's value cannot be used, and is taken as absent"}
+	naming := &policy.Attribute{Name: prefix + "." + field, Field: field}
+	return func(answer policy.Source, why error) {
+		who, _ := answer.AppendValues(nil, naming) // a record does not fail
+		warner.Warn(why, naming.Name, strings.Join(who, ", "))
+	}
 }
 
 func clientSource(found record.Record) policy.Source {
@@ -66,12 +78,6 @@ func clientSource(found record.Record) policy.Source {
 		return nil
 	}
 	return client(found)
-}
-
-// withoutSecrets drops the user, password and query of a URL that [decoder.url] has passed.
-func withoutSecrets(text string) string {
-	u, _ := url.Parse(text)
-	return u.Scheme + "://" + u.Host + u.EscapedPath()
 }
 
 func (d *decoder) clientsFile(v value) *clients.Table {
@@ -107,30 +113,4 @@ type client record.Record
 
 func (c client) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
 	return record.Record(c).AppendValues(dst, strings.ToLower(a.Field)), nil
-}
-
-// url does not quote a wrong one, which may hold a password.
-func (d *decoder) url(v value) string {
-	text := d.text(v)
-	if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		d.failf(v, "it takes a URL that starts with https:// or http://")
-	}
-	return text
-}
-
-// env reads the environment variable that v names. It does not quote the name, which may be the secret by mistake.
-func (d *decoder) env(v value) string {
-	secret := strings.TrimSpace(os.Getenv(d.text(v)))
-	if secret == "" {
-		d.failf(v, "no environment variable of that name is set")
-	}
-	return secret
-}
-
-func (d *decoder) positiveDuration(v value) time.Duration {
-	span := d.duration(v)
-	if span <= 0 {
-		d.failf(v, "it must be more than 0s")
-	}
-	return span
 }

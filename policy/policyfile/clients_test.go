@@ -1,10 +1,19 @@
 package policyfile_test
 
 import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
+	"github.com/weir/weir/policy/policyfile/internal/fetch/fetchtest"
 )
 
 func TestAClientsValuesMustSuitTheRulesThatReadThem(t *testing.T) {
@@ -38,10 +47,55 @@ rules:
 	}
 }
 
-func TestADenseClientsFileIsRefusedUnparsed(t *testing.T) {
-	path := save(t, "rules: []\nclients: {by: bearer, file: clients.yaml}")
-	write(t, beside(path, "clients.yaml"), "- {key: a, x: ["+strings.Repeat("a,", 1<<20))
-	if _, err := policyfile.Load(path); err == nil || !strings.Contains(err.Error(), "over 1048576 values") {
-		t.Errorf("got %v", err)
+func TestAServicesBadValueIsLoggedAndNeitherLocksOutNorFrees(t *testing.T) {
+	fetchtest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		var question struct{ Key string }
+		_ = json.NewDecoder(r.Body).Decode(&question)
+		fmt.Fprintf(w, `{"id": "acme", %s}`, question.Key)
+	})
+	const text = `
+clients: {by: bearer, url: "http://accounts.test", timeout: 30s}
+jwt: {secret_file: secret.txt, from: cookie.s}
+attributes: {quota: [query.quota, jwt.quota, client.quota]}
+rules:
+  - {name: a, match: {path: absent}, limit: 5/day, plans: {pro: 9/day, top: unlimited}, limit_from: quota}
+  - {name: b, match: {path: /open}, limit: unlimited, limit_from: quota}`
+	token := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": "ada", "quota": "lots", "exp": time.Now().Unix() + 600})
+	for _, c := range []struct {
+		src          policy.Map
+		want, logged string
+	}{
+		{policy.Map{"bearer": `"quota": 7`}, "7/day", ""},
+		{policy.Map{"bearer": `"plan": "top"`}, "unlimited", ""},
+		{policy.Map{"bearer": `"quota": "lots"`}, "5/day", `client.id=acme error="the attribute quota is not a limit`},
+		{policy.Map{"bearer": `"quota": -1, "plan": "pro"`}, "9/day", "quota is not a limit"},
+		{policy.Map{"bearer": `"quota": "2 concurrent", "plan": "top"`}, "5/day", "quota is not a limit"},
+		{policy.Map{"bearer": `"quota": [7, 8], "plan": "top"`}, "5/day", "quota is given twice"},
+		{policy.Map{"bearer": `"plan": ["pro", "top"]`}, "5/day", "plan is given twice"},
+		{policy.Map{"cookie.s": must(token.SignedString([]byte(secret)))}, "5/day", "jwt.sub=ada"},
+		{policy.Map{"bearer": `"quota": "lots"`, "path": "/open"}, "the caller's quota cannot be used", "quota is not a limit"},
+		// These are the request's own.
+		{policy.Map{"bearer": `"quota": 7`, "query.quota": "lots"}, "bad request", ""},
+		{policy.Map{"bearer": `"quota": 7`, "client.quota": "lots"}, "bad request", ""},
+	} {
+		var log strings.Builder
+		p := must(policyfile.Watch(t.Context(), save(t, text), slog.New(slog.NewTextHandler(&log, nil)))).Current()
+		if !strings.Contains(log.String(), "field=rules[0].limit_from") {
+			t.Errorf("no warning of a quota in the query: %s", &log)
+		}
+		log.Reset()
+		for range 2 {
+			v, err := p.Decide(t.Context(), c.src, policy.Request{})
+			got := fmt.Sprint(err)
+			if err == nil && v.Allowed {
+				got = v.Limits[0].Limit.String()
+			}
+			if !strings.HasPrefix(got, c.want) {
+				t.Errorf("%v: got %s, want %s", c.src, got, c.want)
+			}
+		}
+		if strings.Count(log.String(), "\n") != min(len(c.logged), 1) || !strings.Contains(log.String(), c.logged) {
+			t.Errorf("%v: the log is %q, want one line with %q", c.src, &log, c.logged)
+		}
 	}
 }

@@ -1,10 +1,8 @@
 package policyfile
 
 import (
-	"math"
 	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -100,37 +98,8 @@ func (d *decoder) response(v value) *policy.Response {
 	return &r
 }
 
-func (d *decoder) boolean(v value) bool {
-	switch text := d.text(v); strings.ToLower(text) {
-	case "true", "yes", "on":
-		return true
-	case "false", "no", "off":
-	default:
-		d.failf(v, "%.64q is neither true nor false", text)
-	}
-	return false
-}
-
-// percentage needs its sign, since 0.2 could be a fifth or a five-hundredth.
-func (d *decoder) percentage(v value) float64 {
-	number, signed := strings.CutSuffix(d.text(v), "%")
-	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if !signed || err != nil || math.IsNaN(share) {
-		d.failf(v, "%.64q is not a percentage, such as 20%%", v.node.Value)
-	}
-	return share
-}
-
 func (d *decoder) match(v value) policy.Match {
 	return mapOf[string](d, v, policy.CanonicalName, d.texts)
-}
-
-func (d *decoder) limit(v value) weir.Limit {
-	l, err := weir.ParseLimit(d.text(v))
-	if err != nil {
-		d.failf(v, "%w", err)
-	}
-	return l
 }
 
 func (d *decoder) costs(v value) []policy.Cost {
@@ -166,18 +135,4 @@ func (d *decoder) cost(v value) policy.Cost {
 		d.failf(v, "%.64q is neither a whole number, such as 2000, nor an attribute", text)
 	}
 	return policy.Cost{Amount: n}
-}
-
-// duration reads a span as Go writes it (1m30s) or as a limit's period is written (15min).
-func (d *decoder) duration(v value) time.Duration {
-	text := d.text(v)
-	if span, err := time.ParseDuration(text); err == nil {
-		return span
-	}
-	l, err := weir.ParseLimit("1/" + text + " sliding-log")
-	if err != nil {
-		d.failf(v, "%.64q is not a span of time, such as 500ms, 2s or 15min", text)
-		return 0
-	}
-	return l.Period()
 }

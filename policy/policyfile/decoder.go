@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"github.com/zeebo/xxh3"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/internal/yamlnode"
@@ -17,7 +18,7 @@ import (
 // its results mean nothing, and the line of every field for faults found later.
 type decoder struct {
 	fault *Error
-	lines map[string]int
+	lines map[uint64]int // by the hash of a field, whose name may be long
 	*loading
 
 	clientsPath  string
@@ -31,16 +32,16 @@ type value struct {
 }
 
 func (d *decoder) at(field string, line int, n *yaml.Node) value {
-	d.lines[field] = line
+	d.lines[xxh3.HashString(field)] = line
 	return value{yamlnode.Resolve(n), field}
 }
 
 // lineOf returns the line of field or, if the file leaves that out, of the nearest field around it.
 func (d *decoder) lineOf(field string) int {
-	for field != "" && d.lines[field] == 0 {
+	for field != "" && d.lines[xxh3.HashString(field)] == 0 {
 		field = field[:max(strings.LastIndexAny(field, ".["), 0)]
 	}
-	return d.lines[field]
+	return d.lines[xxh3.HashString(field)]
 }
 
 func (d *decoder) failf(v value, format string, args ...any) {
@@ -87,8 +88,9 @@ func listOf[T any](d *decoder, v value, read func(value) T) []T {
 	if !d.is(v, yaml.SequenceNode, "a list") {
 		return nil
 	}
-	items := make([]T, 0, len(v.node.Content))
-	for i, n := range v.node.Content {
+	items := []T{}
+	for i := 0; i < len(v.node.Content) && d.fault == nil; i++ {
+		n := v.node.Content[i]
 		items = append(items, read(d.at(fmt.Sprintf("%s[%d]", v.field, i), n.Line, n)))
 	}
 	return items

@@ -39,7 +39,9 @@ func (d *decoder) geoip(v value) *policy.Resolver {
 	d.check(v, err)
 	return &policy.Resolver{From: "ip", About: "the database " + d.text(v), Resolve: func(_ context.Context, ip string) (policy.Source, error) {
 		if addr, err := netip.ParseAddr(ip); err == nil {
-			return countryOf(db.Lookup(addr.Unmap())), nil
+			if found := countryOf(db.Lookup(addr.Unmap())); found != "" {
+				return found, nil
+			}
 		}
 		return nil, nil
 	}}

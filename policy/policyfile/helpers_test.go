@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/weir/weir/policy"
 )
 
@@ -33,6 +35,10 @@ func save(t testing.TB, text string) (path string) {
 	write(t, beside(path, "clients.yaml"), "- {key: k1, id: acme, plan: pro}\n")
 	write(t, beside(path, "secret.txt"), "\ufeff"+secret+"\r\n")
 	return path
+}
+
+func inUTF16(text string) string {
+	return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text))
 }
 
 func beside(path, name string) string { return filepath.Join(filepath.Dir(path), name) }

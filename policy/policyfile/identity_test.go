@@ -90,6 +90,15 @@ func TestKeysAndTokensGivePlans(t *testing.T) {
 	}
 }
 
+func TestSecretMayBeSavedAsUTF16(t *testing.T) {
+	path := save(t, "jwt: {secret_file: secret.txt}"+planRules)
+	write(t, beside(path, "secret.txt"), inUTF16(secret+"\r\n"))
+	token := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": "ada", "exp": time.Now().Unix() + 600})
+	if got := decide(t, must(policyfile.Load(path)), policy.Map{"bearer": must(token.SignedString([]byte(secret)))}).Limits[0].Key; got != "ada" {
+		t.Errorf("the key is %q", got)
+	}
+}
+
 func TestReloadKeepsACacheUntilItsSettingsChange(t *testing.T) {
 	var asked atomic.Int64
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -162,6 +171,9 @@ func TestCountry(t *testing.T) {
 			t.Errorf("%s: allowed is %v", ip, got)
 		}
 	}
+	if src, err := p.Identity().Country.Resolve(t.Context(), "10.0.0.1"); src != nil || err != nil {
+		t.Errorf("an address that the database lacks has the answer %#v, %v", src, err)
+	}
 }
 
 func TestSpellingsShareABudget(t *testing.T) {
@@ -196,6 +208,12 @@ func TestFaultInANamedFileNamesIt(t *testing.T) {
 	if _, err := policyfile.Load(path); err == nil || !strings.HasPrefix(err.Error(), beside(path, "clients.yaml:2: ")) {
 		t.Errorf("got %v", err)
 	}
+	write(t, path, "rules: []\njwt: {secret_file: secret.txt}")
+	write(t, beside(path, "secret.txt"), "\n")
+	if _, err := policyfile.Load(path); err == nil || !strings.HasSuffix(err.Error(), "jwt.secret_file: the file is empty") {
+		t.Errorf("got %v", err)
+	}
+	write(t, beside(path, "secret.txt"), secret)
 	write(t, path, "rules: []\ngeoip: secret.txt")
 	if _, err := policyfile.Load(path); err == nil || !strings.Contains(err.Error(), "secret.txt is not a MaxMind database") {
 		t.Errorf("got %v", err)

@@ -7,7 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile/internal/fetch"
 	"github.com/weir/weir/policy/policyfile/internal/record"
 	"github.com/weir/weir/policy/policyfile/internal/token"
 )
@@ -25,7 +29,12 @@ func (d *decoder) jwt(v value) *policy.Resolver {
 	)
 	content := func(v value) string {
 		_, data := d.file(v, maxKeyFile)
-		return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+		text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+		d.check(v, err)
+		if text = strings.TrimSpace(text); text == "" {
+			d.failf(v, "the file is empty")
+		}
+		return text
 	}
 	d.object(v, fields{
 		"from":        func(v value) { from = d.text(v) },
@@ -53,19 +62,22 @@ func (d *decoder) jwt(v value) *policy.Resolver {
 	}
 	verifier, err := reuse(d.loading, jwtSettings(fmt.Sprintf("%#v", cfg)), func() (*token.Verifier, error) { return token.New(cfg, d.log) })
 	d.check(keys[0], err)
-	return &policy.Resolver{From: from, About: aboutJWT(cfg, d.text(keys[0])), Resolve: func(ctx context.Context, text string) (policy.Source, error) {
-		if found := verifier.Verify(ctx, text); found != "" {
-			return claims(found), nil
-		}
-		return nil, nil
-	}}
+	return &policy.Resolver{
+		From: from, About: aboutJWT(cfg, d.text(keys[0])), Remote: cfg.JWKS != "", Unusable: d.warnOfUnusable("jwt", "sub"),
+		Resolve: func(ctx context.Context, text string) (policy.Source, error) {
+			if found := verifier.Verify(ctx, text); found != "" {
+				return claims(found), nil
+			}
+			return nil, nil
+		},
+	}
 }
 
 // aboutJWT says which tokens are good. keys is the URL, file or variable that has the keys.
 func aboutJWT(cfg token.Config, keys string) string {
 	about := "the secret in " + keys
 	if cfg.JWKS != "" {
-		about = "the keys at " + withoutSecrets(keys)
+		about = "the keys at " + fetch.WithoutSecrets(keys)
 	} else if cfg.PublicKeys != "" {
 		about = "the keys in " + keys
 	}

@@ -9,12 +9,13 @@ import (
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
+	"golang.org/x/text/width"
 
 	"github.com/weir/weir/policy"
 )
 
-// MaxSize is the size in bytes of the largest policy file.
-const MaxSize = 8 << 20
+// maxSize is the size in bytes of the largest policy file.
+const maxSize = 8 << 20
 
 // An Error is a fault in a policy file.
 type Error struct {
@@ -45,7 +46,7 @@ func Parse(name string, data []byte, opts ...policy.Option) (*policy.Policy, err
 }
 
 func (l *loading) load(opts []policy.Option) (*policy.Policy, error) {
-	data, err := l.read(l.path, MaxSize)
+	data, err := l.read(l.path, maxSize)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func (l *loading) parse(data []byte, opts []policy.Option) (*policy.Policy, erro
 		fault.File = l.path
 		return nil, fault
 	}
-	d := decoder{lines: map[string]int{}, loading: l}
+	d := decoder{lines: map[uint64]int{}, loading: l}
 	cfg := d.config(root)
 	if d.fault != nil {
 		d.fault.File = cmp.Or(d.fault.File, l.path)
@@ -77,7 +78,7 @@ func (l *loading) parse(data []byte, opts []policy.Option) (*policy.Policy, erro
 	if written, defined := misspelled(p, cfg); written != "" {
 		return nil, &Error{
 			File: l.path, Line: lineOfText(root, written),
-			Err: fmt.Errorf("%q is not the %q that attributes defines; spell them alike", written, defined),
+			Err: fmt.Errorf("%q is not the attribute %q; spell them alike", written, defined),
 		}
 	}
 	if err := d.checkClients(p); err != nil {
@@ -86,7 +87,7 @@ func (l *loading) parse(data []byte, opts []policy.Option) (*policy.Policy, erro
 	return p, nil
 }
 
-// misspelled finds a name that differs from a defined one only in letter case or width.
+// misspelled finds a name in wide letters, or one that differs from a defined one only in letter case.
 // It would pass for one that the application supplies, and so always be absent.
 func misspelled(p *policy.Policy, cfg policy.Config) (written, defined string) {
 	fold := func(name string) string { return strings.ToLower(norm.NFKC.String(name)) }
@@ -97,6 +98,9 @@ func misspelled(p *policy.Policy, cfg policy.Config) (written, defined string) {
 	for _, a := range p.Attributes() {
 		if like := byFolded[fold(a.Name)]; like != "" && cfg.Attributes[a.Name] == nil {
 			return a.Name, like
+		}
+		if narrow := width.Fold.String(a.Name); a.Kind == policy.KindPlain && narrow != a.Name {
+			return a.Name, narrow
 		}
 	}
 	return "", ""

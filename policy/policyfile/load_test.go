@@ -9,10 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
-	"unicode/utf16"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
@@ -61,15 +61,11 @@ func sampleRules() []policy.Rule {
 }
 
 func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
-	var utf16LE []byte
-	for _, unit := range utf16.Encode([]rune("\ufeff" + sample)) {
-		utf16LE = append(utf16LE, byte(unit), byte(unit>>8))
-	}
 	for name, text := range map[string]string{
 		"clean":           sample,
 		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"),
 		"CR":              strings.ReplaceAll(sample, "\n", "\r"),
-		"UTF-16":          string(utf16LE),
+		"UTF-16":          inUTF16(sample),
 		"spaces, blanks":  strings.ReplaceAll(sample, "\n", "  \n\n"),
 		"no last newline": strings.TrimSpace(sample),
 		"document marks":  "---\n" + sample + "---\n",
@@ -162,6 +158,7 @@ var faults = []struct {
 	{ruleWith("max_delay: 2"), 4, "not a span of time"},
 	{ruleWith("max_delay: -2s"), 4, "negative"},
 	{ruleWith("key: User") + "attributes: {user: bearer}", 4, "spell them alike"},
+	{ruleWith("match: {ｐａｔｈ: /a}"), 4, `not the attribute "path"`},
 	{ruleWith("headers: never"), 4, "neither true nor false"},
 	{ruleWith("reserve: {high: 0.2}"), 4, "not a percentage"},
 	{ruleWith("reserve: {hihg: 20%}"), 4, `did you mean "high"?`},
@@ -170,6 +167,14 @@ var faults = []struct {
 	{ruleWith("plans:", "  pro: 1/s", "  Pro: 2/s"), 6, "given twice"},
 	{ruleWith("action: shado"), 4, `did you mean "shadow"?`},
 	{ruleWith("key: body.phone", "normalize: phone UK"), 5, "such as GB"},
+	{ruleWith("match: {path: '/users/:id'}"), 4, "write /{name}"},
+	{ruleWith("match: {path: '/" + strings.Repeat("a*", 33) + "'}"), 4, "over 32 of * and {"},
+	{ruleWith("match: {country: uk}"), 4, "such as GB"},
+	{ruleWith("unless: {country: Germany}"), 4, "two-letter"},
+	{ruleWith("refund_if: {status: 5xx}"), 4, "is response.status"},
+	{ruleWith("match: {" + strings.Repeat("n", 257) + ": a}"), 4, "over 256 bytes"},
+	{"rules: []\nattributes:\n  a: [" + strings.Repeat("b, ", 8) + "]\n  b: [" + strings.Repeat("c, ", 8) + "]", 3, "over 64 attributes"},
+	{"%TAG ! tag:example.com,2027:\n---\nrules: []", 0, "%TAG"},
 	{"rules: []\nclients: {file: none.yaml}", 2, "needs by"},
 	{"rules: []\nclients: {by: bearer}", 2, "either file or url"},
 	{"rules: []\nclients:\n  by: bearer\n  file: none.yaml", 4, "none.yaml"},
@@ -181,7 +186,7 @@ var faults = []struct {
 	{"rules: []\njwt: {jwks: 'https://id.test'}", 2, "issuer or audience"},
 	{"rules: []\njwt: {secret_env: WEIR_TEST_UNSET}", 2, "environment variable"},
 	{"rules: &a [*a]", 1, "contains itself"},
-	{"rules: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), 1, "nested"},
+	{"rules: " + strings.Repeat("[", 33) + strings.Repeat("]", 33), 1, "nested more than 32"},
 }
 
 func wantFault(t *testing.T, text string, line int, mention string) {
@@ -201,8 +206,9 @@ func TestFaultNamesFileLineAndCause(t *testing.T) {
 }
 
 func TestOversizedFileIsRefused(t *testing.T) {
-	wantFault(t, strings.Repeat(" ", policyfile.MaxSize+1), 0, "over 8 MiB")
-	wantFault(t, "rules: ["+strings.Repeat("a,", 1<<20), 0, "the file is over 1048576 values")
+	wantFault(t, strings.Repeat(" ", 8<<20+1), 0, "over 8 MiB")
+	wantFault(t, "rules: ["+strings.Repeat("a,", 1<<18), 0, "the file is over 262144 values")
+	wantFault(t, "a: &a '"+strings.Repeat("*", 1<<10)+"'\nb: ["+strings.Repeat("*a,", 1<<8)+"]", 1, "aliases written out")
 	wantFault(t, "rules: "+strings.Repeat("[", 100_000), 0, "depth")
 	wantFault(t, "a: &a "+strings.Repeat("x", 1<<16)+"\nb: ["+strings.Repeat("*a,", 300)+"]", 1, "aliases written out")
 	laughs := "{a0: &a0 x"
@@ -210,6 +216,33 @@ func TestOversizedFileIsRefused(t *testing.T) {
 		laughs += fmt.Sprintf(", a%d: &a%[1]d [%s]", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 10))
 	}
 	wantFault(t, laughs+"}", 1, "aliases written out")
+}
+
+func TestOversizedNamedFileIsRefusedUnread(t *testing.T) {
+	for section, mebibytes := range map[string]int64{
+		"jwt: {key_file: big}": 1, "jwt: {secret_file: big}": 1, "clients: {by: bearer, file: big}": 512, "geoip: big": 512,
+	} {
+		path := save(t, "rules: []\n"+section)
+		write(t, beside(path, "big"), "")
+		if err := os.Truncate(beside(path, "big"), mebibytes<<20+1); err != nil {
+			t.Fatal(err)
+		}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if _, err := policyfile.Load(path); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("big: the file is over %d MiB", mebibytes)) {
+			t.Errorf("%s: got %v", section, err)
+		}
+		if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 64<<20 {
+			t.Errorf("%s: it took %d bytes", section, after.TotalAlloc-before.TotalAlloc)
+		}
+	}
+}
+
+func TestEscapedColonMatchesAColon(t *testing.T) {
+	p := must(policyfile.Parse("p.yaml", []byte("rules: [{name: a, match: {path: '/%3Aa/*'}, unless: {path: '/%3Aa/b'}, limit: blocked}]")))
+	if decide(t, p, policy.Map{"path": "/:a/c"}).Allowed || !decide(t, p, policy.Map{"path": "/:a/b"}).Allowed {
+		t.Error("want only /:a/c to be blocked")
+	}
 }
 
 func FuzzParse(f *testing.F) {

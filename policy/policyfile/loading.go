@@ -50,15 +50,13 @@ func (l *loading) read(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	size := l.files[path].size()
-	data := bytes.NewBuffer(make([]byte, 0, min(size, limit)+bytes.MinRead))
-	if size <= limit {
-		_, err = data.ReadFrom(io.LimitReader(f, limit+1))
+	if size := l.files[path].size(); size <= limit {
+		data := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+		if n, err := data.ReadFrom(io.LimitReader(f, limit+1)); n <= limit {
+			return data.Bytes(), err
+		}
 	}
-	if max(size, int64(data.Len())) > limit {
-		return nil, &Error{File: path, Err: fmt.Errorf("the file is over %d MiB, the most for its kind", limit>>20)}
-	}
-	return data.Bytes(), err
+	return nil, &Error{File: path, Err: fmt.Errorf("the file is over %d MiB, the most for its kind", limit>>20)}
 }
 
 // file reads the file that v names.

@@ -56,8 +56,8 @@ func Watch(ctx context.Context, path string, log *slog.Logger, opts ...policy.Op
 	if err != nil {
 		return nil, err
 	}
-	w.files, w.parts = l.files, l.parts
-	w.current.Store(p)
+	w.files = l.files
+	w.enforce(l, p)
 	w.status.Store(&Status{Loaded: time.Now()})
 	go w.poll(ctx)
 	return w, nil
@@ -96,13 +96,21 @@ func (w *Watcher) adopt(l *loading, p *policy.Policy, err error) error {
 		status.Failures++
 		w.log.Error("policy not reloaded; the last good one stays in force", "error", err)
 	} else {
-		w.parts = l.parts
-		w.current.Store(p)
+		w.enforce(l, p)
 		status.Reloads, status.Loaded = status.Reloads+1, time.Now()
 		w.log.Info("policy reloaded", "file", w.path, "rules", len(p.Rules()))
 	}
 	w.status.Store(&status)
 	return err
+}
+
+// enforce puts p in force, and logs its warnings, since not everyone checks a file first.
+func (w *Watcher) enforce(l *loading, p *policy.Policy) {
+	w.parts = l.parts
+	w.current.Store(p)
+	for _, warning := range p.Warnings() {
+		w.log.Warn("the policy may not do what is meant", "file", w.path, "field", warning.Field, "warning", warning.Message)
+	}
 }
 
 func (w *Watcher) poll(ctx context.Context) {

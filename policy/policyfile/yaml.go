@@ -16,9 +16,9 @@ import (
 
 const (
 	maxDepth = 32
-	// maxValues and maxText bound a file once its aliases are written out.
-	maxValues = 1 << 20
-	maxText   = 2 * MaxSize
+	// maxValues and maxText bound a file once its aliases are written out. A value may take 1 KiB to compile.
+	maxValues = 1 << 18
+	maxText   = 2 * maxSize
 )
 
 func errorAt(n *yaml.Node, format string, args ...any) *Error {
@@ -27,10 +27,10 @@ func errorAt(n *yaml.Node, format string, args ...any) *Error {
 
 // parseYAML returns the root of the one document in data, which is safe to walk through its aliases.
 func parseYAML(data []byte) (*yaml.Node, *Error) {
-	if len(data) > MaxSize {
-		return nil, &Error{Err: fmt.Errorf("the file is over %d MiB, the most for a policy", MaxSize>>20)}
+	if len(data) > maxSize {
+		return nil, &Error{Err: fmt.Errorf("the file is over %d MiB, the most for a policy", maxSize>>20)}
 	}
-	if err := yamlnode.CheckText(data, maxValues); err != nil {
+	if err := yamlnode.CheckText(string(data), maxValues); err != nil {
 		return nil, &Error{Err: err}
 	}
 	var root *yaml.Node

@@ -1,6 +1,7 @@
 package clients
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -23,24 +24,31 @@ const (
 	MaxSize = 512 << 20
 	// maxTree and maxTreeValues bound the text given to the YAML library at once: its tree is many times as large.
 	maxTree       = 16 << 20
-	maxTreeValues = 1 << 20
+	maxTreeValues = 1 << 19
 	maxAliased    = 128 << 20
 	maxValues     = 4096 // of one client, with aliases written out
 )
 
+var errTooManyValues = fmt.Errorf("the client has over %d values", maxValues)
+
 // Parse reads a YAML list of clients.
 func Parse(data []byte) (*Table, *Error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
+	var decoded strings.Builder
+	decoded.Grow(len(data))
+	if _, err := io.Copy(&decoded, transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(transform.Nop))); err != nil {
 		return nil, &Error{Err: err}
 	}
-	text := string(data)
-	b := &builder{places: make(map[digest]place, min(strings.Count(text, "- "), len(text)/32))}
+	text := decoded.String()
+	b := newBuilder(text)
 	fault := b.byEntry(text)
-	if fault != nil && len(text) <= maxTree {
+	if fault != nil {
 		// An entry that makes no sense alone may lean on another, through an alias.
-		b = &builder{places: map[digest]place{}}
-		fault = b.tree(text, 1)
+		if err := checkTree(text); err == nil {
+			b = newBuilder(text)
+			fault = b.tree(text, 1)
+		} else if strings.Contains(fault.Error(), "unknown anchor") {
+			fault.Err = err
+		}
 	}
 	if fault != nil {
 		return nil, fault
@@ -91,13 +99,22 @@ func entries(text string) iter.Seq2[int, string] {
 // syntaxError splits the YAML library's message and leaves off what it quotes of the file.
 var syntaxError = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?((?:[^'"]|'.'|'---')*)`)
 
+// checkTree refuses text that is too much to read as one tree.
+func checkTree(text string) error {
+	err := yamlnode.CheckText(text, maxTreeValues)
+	if len(text) > maxTree {
+		err = fmt.Errorf("the file is over %d MiB", maxTree>>20)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; start each client on a new line with a dash, with at most %d values and no alias to another", err, maxValues)
+	}
+	return nil
+}
+
 // tree reads any YAML, whose first line has the given number.
 func (b *builder) tree(text string, first int) *Error {
-	if len(text) > maxTree {
-		return &Error{first, fmt.Errorf("a file over %d MiB must start each client on a new line with a dash", maxTree>>20)}
-	}
-	if err := yamlnode.CheckText(text, maxTreeValues); err != nil {
-		return &Error{first, fmt.Errorf("%w, so it must start each client on a new line with a dash, and give none over %d", err, maxValues)}
+	if err := checkTree(text); err != nil {
+		return &Error{first, err}
 	}
 	for dec := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var doc yaml.Node
@@ -109,7 +126,7 @@ func (b *builder) tree(text string, first int) *Error {
 			return &Error{first + max(line-1, 0), fmt.Errorf("not valid YAML: %s; save it as UTF-8, indent with plain spaces, and quote a value that starts with a symbol", strings.TrimSpace(m[2]))}
 		}
 		list := doc.Content[0]
-		if list.Kind != yaml.SequenceNode && list.ShortTag() != "!!null" {
+		if list.Kind != yaml.SequenceNode && !yamlnode.IsNull(list) {
 			return &Error{first + list.Line - 1, errors.New("the file must be a list, with entries such as - {key: abc, id: acme, plan: pro}")}
 		}
 		b.listed = b.listed || list.Kind == yaml.SequenceNode
@@ -151,8 +168,10 @@ func sizeOf(n *yaml.Node) int {
 
 func (c *client) read(name string, n *yaml.Node) error {
 	switch c.values++; {
-	case c.values > maxValues || len(name) > record.MaxName:
-		return fmt.Errorf("the client has over %d values, or a name over %d bytes", maxValues, record.MaxName)
+	case c.values > maxValues:
+		return errTooManyValues
+	case len(name) > record.MaxName:
+		return fmt.Errorf("the client has a name over %d bytes", record.MaxName)
 	case n.Alias != nil:
 		target, err := c.follow(n)
 		if err != nil {
@@ -163,7 +182,7 @@ func (c *client) read(name string, n *yaml.Node) error {
 		return errors.New("a value that starts with ! needs quotes")
 	case n.Kind == yaml.MappingNode:
 		return c.mapping(name, n, map[string]bool{})
-	case n.Kind == yaml.ScalarNode && n.ShortTag() != "!!null":
+	case n.Kind == yaml.ScalarNode && !yamlnode.IsNull(n):
 		c.fields = append(c.fields, field{name, strings.TrimSpace(n.Value)})
 	}
 	for _, item := range n.Content {
@@ -181,15 +200,18 @@ func (c *client) mapping(outer string, n *yaml.Node, taken map[string]bool) (err
 			return err
 		}
 	}
-	if c.values += 1 + len(n.Content)/2; c.values > maxValues || n.Kind != yaml.MappingNode {
-		return fmt.Errorf("<< takes fields, and a client at most %d values", maxValues)
+	if n.Kind != yaml.MappingNode {
+		return errors.New("<< takes fields")
+	}
+	if c.values += 1 + len(n.Content)/2; c.values > maxValues {
+		return errTooManyValues
 	}
 	var merged []*yaml.Node
 	own := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		name := fieldName(pair[0].Value)
 		switch {
-		case strings.Contains(name, ":") && pair[1].ShortTag() == "!!null":
+		case strings.Contains(name, ":") && yamlnode.IsNull(pair[1]):
 			return errors.New("a colon needs a plain space after it")
 		case own[name]:
 			return errors.New("the client has a field twice; is a dash missing before the next client?")

@@ -21,8 +21,8 @@ var sample = fmt.Sprintf(`# Customers.
 - key: SECRET-4
 `, sha256.Sum256([]byte("SECRET-2")))
 
-func fieldOf(t *testing.T, table *Table, key, name string) string {
-	return strings.Join(table.Find(t.Context(), key).AppendValues(nil, name), "|")
+func fieldOf(table *Table, key, name string) string {
+	return strings.Join(table.Find(key).AppendValues(nil, name), "|")
 }
 
 func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
@@ -54,7 +54,7 @@ func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 			{"SECRET-4", "id", fmt.Sprintf("%x", sha256.Sum256([]byte("SECRET-4")))[:16]},
 			{"secret-1", "id", ""}, {fmt.Sprintf("%X", sha256.Sum256([]byte("SECRET-2"))), "id", ""},
 		} {
-			if got := fieldOf(t, table, want[0], want[1]); got != want[2] {
+			if got := fieldOf(table, want[0], want[1]); got != want[2] {
 				t.Errorf("%s: %s of %s is %q, want %q", name, want[1], want[0], got, want[2])
 			}
 		}
@@ -81,7 +81,7 @@ var faults = []struct {
 	{"- {key: a}\n- key: \"SECRET", 2, "not valid YAML"},
 	{"- {key: SECRET, id: caf\xe9}", 1, "UTF-8"},
 	{"- &a {key: SECRET, x: *a}", 1, "over"},
-	{"- &a {key: SECRET, <<: *a}", 1, "at most"},
+	{"- &a {key: SECRET, <<: *a}", 1, "over 4096 values"},
 }
 
 func TestFaultNamesLineAndCauseButNoKey(t *testing.T) {
@@ -91,12 +91,27 @@ func TestFaultNamesLineAndCauseButNoKey(t *testing.T) {
 			t.Errorf("%q: got %v, want line %d and %q", f.text, fault, f.line, f.mention)
 		}
 	}
-	bomb := "- {key: a, x: &x " + strings.Repeat("x", 1<<17) + ", y: [" + strings.Repeat("*x, ", 2000) + "]}"
-	if _, fault := Parse([]byte(bomb)); fault == nil || !strings.Contains(fault.Error(), "aliases stand for") {
-		t.Errorf("got %v for aliases of 250 MiB", fault)
-	}
 	if _, fault := Parse([]byte("[]\n")); fault != nil {
 		t.Errorf("no clients: %v", fault)
+	}
+}
+
+func TestFileHasLimits(t *testing.T) {
+	long := strings.Repeat("n", record.MaxName)
+	dense := "# " + strings.Repeat(",", maxTreeValues) + "\n" // counts as many clients would
+	for mention, text := range map[string]string{
+		"over 4096 values":      "- {key: a, x: [" + strings.Repeat("a,", maxValues) + "]}",
+		"a name over 256 bytes": "- {key: a, n" + long + ": b}",
+		"over 524288 values":    "- {key: a, x: [" + strings.Repeat("a,", maxTreeValues),
+		"the file is over 16":   `[{"key": "` + strings.Repeat("a", maxTree) + `"}]`,
+		"no alias to another":   "- {key: a}\n" + dense + "- {key: b, x: &x c}\n- {key: c, x: *x}",
+		"has the same key":      "- {key: a}\n" + dense + "- {key: a}",
+		"aliases stand for":     "- {key: a, x: &x " + strings.Repeat("x", 1<<17) + ", y: [" + strings.Repeat("*x, ", 1025) + "]}",
+		"are over 32 MiB":       string(manyClients(32, "- {key: %d, "+long+": ["+strings.Repeat("a,", 4000)+"]}\n")),
+	} {
+		if _, fault := Parse([]byte(text)); fault == nil || !strings.Contains(fault.Error(), mention) {
+			t.Errorf("got %v, want %q", fault, mention)
+		}
 	}
 }
 
@@ -109,7 +124,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		_, _ = Parse([]byte(text))
-		fast, slow := &builder{places: map[digest]place{}}, &builder{places: map[digest]place{}}
+		fast, slow := newBuilder(text), newBuilder(text)
 		if strings.Contains(text, "\ufeff") || fast.byEntry(text) != nil || slow.tree(text, 1) != nil {
 			return
 		}
@@ -164,7 +179,7 @@ func BenchmarkFind(b *testing.B) {
 			}
 			var found record.Record
 			for i := 0; b.Loop(); i++ {
-				found = table.Find(b.Context(), keys[i%len(keys)])
+				found = table.Find(keys[i%len(keys)])
 			}
 			if found == "" {
 				b.Fatal("no client")

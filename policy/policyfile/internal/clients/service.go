@@ -45,7 +45,7 @@ type ServiceConfig struct {
 // A Service asks a URL who holds a key, and remembers the answers. It runs nothing between look-ups.
 type Service struct {
 	ServiceConfig
-	remote *fetch.Remote
+	failures *fetch.Warner
 	// Misses have a cache of their own, so that invented keys cannot push clients out.
 	known, misses *otter.Cache[digest, answer]
 	flights       singleflight.Group
@@ -61,7 +61,7 @@ type answer struct {
 func NewService(cfg ServiceConfig, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		ServiceConfig: cfg,
-		remote:        fetch.NewRemote("clients", cfg.URL, log),
+		failures:      fetch.NewWarner("clients", cfg.URL, log),
 		misses:        otter.Must(&otter.Options[digest, answer]{MaximumSize: maxMisses}),
 		known: otter.Must(&otter.Options[digest, answer]{
 			MaximumWeight: knownBytes,
@@ -117,12 +117,12 @@ func (s *Service) refresh(d digest, key, addr string) record.Record {
 	if stale == "" {
 		// Charged first and given back for a real key, so that parallel guesses gain nothing.
 		if err := s.chargeUnknown(ctx, &charge, addr); err != nil {
-			s.remote.Warn(err)
+			s.failures.Warn(err)
 			return ""
 		}
 	}
 	client, err := s.ask(ctx, key)
-	s.remote.Warn(err)
+	s.failures.Warn(err)
 	switch now := time.Now(); {
 	case err != nil && stale != "":
 		s.known.Set(d, answer{stale, now.Add(min(s.TTL, 5*retryAfter))})
@@ -176,17 +176,19 @@ func (s *Service) ask(ctx context.Context, key string) (record.Record, error) {
 		return "", err
 	}
 	var fields []byte
-	named := false
+	ids := 0
 	if err := record.WalkJSON(string(body), func(name, value string) {
 		if name, value = fieldName(name), strings.TrimSpace(value); name != "key" && value != "" {
-			fields, named = record.Append(fields, name, value), named || name == "id"
+			if fields = record.Append(fields, name, value); name == "id" {
+				ids++
+			}
 		}
 	}); err != nil {
 		return "", fmt.Errorf("the answer is %w", err)
 	}
-	if !named {
+	if ids != 1 {
 		// Else a service that says {"error": "unknown"} with a 200 would make every key a client.
-		return "", errors.New("the answer has no id; for an unknown key, answer 404")
+		return "", errors.New("the answer needs one id; for an unknown key, answer 404")
 	}
 	return record.Record(fields), nil
 }

@@ -93,6 +93,7 @@ func TestStaleAnswerOutlastsAnOutage(t *testing.T) {
 		"redirect": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/b", http.StatusTemporaryRedirect) },
 		"not JSON": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"SECRET": 1, "SECRET"`) },
 		"no id":    func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"plan": "free"}`) },
+		"two ids":  func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"id": [1, 2], "plan": "free"}`) },
 		"hang":     func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -131,5 +132,48 @@ func TestOnlyLookupsForUnknownKeysAreLimited(t *testing.T) {
 		wg.Wait()
 		time.Sleep(time.Minute)
 		a.want("SECRET0", "pro", 20+5+1)
+	})
+}
+
+func TestKeyAndAnswerHaveLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAccounts(t)
+		padded := func(text string, size int) string { return text + strings.Repeat(" ", size-len(text)) }
+		a.want(padded("SECRET", 4<<10+1), "", 0)
+		a.want(padded("SECRET", 4<<10), "pro", 1)
+		for extra, plan := range []string{"pro", ""} {
+			a.broken.Store(new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprint(w, padded(`{"id": 1, "plan": "pro"}`, 64<<10+extra))
+			})))
+			a.want(fmt.Sprint("SECRET", extra), plan, int64(2+extra))
+		}
+		if !strings.Contains(a.log.String(), "the answer is over 64 KiB") {
+			t.Errorf("the log is %q", &a.log)
+		}
+	})
+}
+
+func TestCachesAreCappedApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAccounts(t)
+		if a.known.GetMaximum() != 128<<20 || a.misses.GetMaximum() != 100_000 {
+			t.Errorf("the caps are %d bytes and %d misses", a.known.GetMaximum(), a.misses.GetMaximum())
+		}
+		a.known.SetMaximum(4 << 10)
+		a.misses.SetMaximum(20)
+		a.unknownKeys = a.unknownKeys.With(weir.Unlimited())
+		a.want("SECRET", "pro", 1)
+		for i := range int64(200) {
+			a.want(fmt.Sprint("invented", i), "", 2+i)
+		}
+		a.want("SECRET", "pro", 201)
+		for i := range int64(200) {
+			a.want(fmt.Sprint("SECRET", i), "pro", 202+i)
+		}
+		a.known.CleanUp()
+		a.misses.CleanUp()
+		if known, misses := a.known.EstimatedSize(), a.misses.EstimatedSize(); known > 4<<10/128 || misses > 20 {
+			t.Errorf("%d clients and %d misses are kept", known, misses)
+		}
 	})
 }

@@ -3,7 +3,6 @@
 package clients
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -34,7 +33,7 @@ type Table struct {
 type place struct{ start, end, line uint32 }
 
 // Find returns the client that holds key, or the empty record.
-func (t *Table) Find(_ context.Context, key string) record.Record {
+func (t *Table) Find(key string) record.Record {
 	p := t.places[digestOf(key)]
 	return t.records[p.start:p.end]
 }
@@ -66,6 +65,16 @@ type builder struct {
 	records []byte
 	listed  bool // a list has been seen, if only an empty one
 	aliased int  // bytes that aliases have stood for
+	room    int  // the most bytes of records
+}
+
+// newBuilder keeps the records in proportion to the text, which aliases and long lists under long names would not.
+func newBuilder(text string) *builder {
+	return &builder{
+		places:  make(map[digest]place, min(strings.Count(text, "- "), len(text)/32)),
+		records: make([]byte, 0, len(text)),
+		room:    4 * min(max(len(text), 8<<20), MaxSize/2),
+	}
 }
 
 // add takes one client, whose fields are trimmed and named in lower case.
@@ -83,6 +92,8 @@ func (b *builder) add(line int, fields []field) *Error {
 				return &Error{line, errors.New("key_sha256 takes the 64 hex digits of the key's SHA-256")}
 			}
 			key, keys = digest(sum), keys+1
+		case len(b.records)+len(f.name)+len(f.value) > b.room:
+			return &Error{line, fmt.Errorf("with their aliases and nested names written out, the clients are over %d MiB, the most for a file of this size", b.room>>20)}
 		default:
 			named = named || f.name == "id"
 			b.records = record.Append(b.records, f.name, f.value)
@@ -96,9 +107,6 @@ func (b *builder) add(line int, fields []field) *Error {
 	}
 	if !named {
 		b.records = record.Append(b.records, "id", key.id())
-	}
-	if len(b.records) > 2*MaxSize {
-		return &Error{line, fmt.Errorf("with their names written out, the clients are over %d MiB", 2*MaxSize>>20)}
 	}
 	b.places[key] = place{uint32(start), uint32(len(b.records)), uint32(line)}
 	return nil

@@ -48,24 +48,31 @@ func Do(req *http.Request, limit int) ([]byte, error) {
 
 const warnEvery = 10 * time.Second
 
-// A Remote reports the failures of one service.
-type Remote struct {
-	log    *slog.Logger
-	warned atomic.Int64 // Unix nanoseconds
+// A Warner logs one kind of trouble, which requests may meet many times a second.
+type Warner struct {
+	Log     *slog.Logger
+	Message string
+	warned  atomic.Int64 // Unix nanoseconds
 }
 
-// NewRemote is for the service at address, which the policy names under field.
-func NewRemote(field, address string, log *slog.Logger) *Remote {
-	if u, err := url.Parse(address); err == nil {
-		log = log.With("url", u.Scheme+"://"+u.Host+u.Path)
-	}
-	return &Remote{log: log.With("for", field)}
+// NewWarner is for the failures of the service at address, which the policy names under field.
+func NewWarner(field, address string, log *slog.Logger) *Warner {
+	return &Warner{Log: log.With("url", WithoutSecrets(address), "for", field), Message: "look-up failed"}
 }
 
-// Warn logs err, unless it is nil or another was logged a moment ago.
-func (r *Remote) Warn(err error) {
-	now, last := time.Now().UnixNano(), r.warned.Load()
-	if err != nil && now-last >= int64(warnEvery) && r.warned.CompareAndSwap(last, now) {
-		r.log.Warn("look-up failed", "error", err)
+// Warn logs err and args, unless err is nil or another was logged a moment ago.
+func (w *Warner) Warn(err error, args ...any) {
+	now, last := time.Now().UnixNano(), w.warned.Load()
+	if err != nil && now-last >= int64(warnEvery) && w.warned.CompareAndSwap(last, now) {
+		w.Log.Warn(w.Message, append(args, "error", err)...)
 	}
+}
+
+// WithoutSecrets drops a URL's user, password and query.
+func WithoutSecrets(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	return u.Scheme + "://" + u.Host + u.EscapedPath()
 }

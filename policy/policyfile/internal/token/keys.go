@@ -61,7 +61,7 @@ func parsePEM(text string) (*keySet, error) {
 		keys = append(keys, key)
 	}
 	if len(keys) == 0 || len(keys) != strings.Count(text, "-----BEGIN") {
-		return nil, errors.New("the file is empty, cut short, or neither PEM nor a JSON key set")
+		return nil, errors.New("the file is cut short, or neither PEM nor a JSON key set")
 	}
 	return fixedKeys(keys...), nil
 }

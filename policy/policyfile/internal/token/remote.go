@@ -22,10 +22,10 @@ const (
 
 // remoteKeys is a key set at a URL, fetched when requests need it. The last good one outlasts an outage.
 type remoteKeys struct {
-	url    string
-	remote *fetch.Remote
-	keys   atomic.Pointer[keySet]
-	due    atomic.Int64 // when to fetch again unasked, in Unix nanoseconds
+	url      string
+	failures *fetch.Warner
+	keys     atomic.Pointer[keySet]
+	due      atomic.Int64 // when to fetch again unasked, in Unix nanoseconds
 
 	mu       sync.Mutex
 	fetching chan struct{} // closed when the fetch under way ends
@@ -34,7 +34,7 @@ type remoteKeys struct {
 }
 
 func newRemoteKeys(url string, log *slog.Logger) *remoteKeys {
-	return &remoteKeys{url: url, remote: fetch.NewRemote("jwt.jwks", url, log)}
+	return &remoteKeys{url: url, failures: fetch.NewWarner("jwt.jwks", url, log)}
 }
 
 // current returns the keys, or nil if they have never been fetched. It waits only for the first ones.
@@ -77,7 +77,7 @@ func (r *remoteKeys) start() (done <-chan struct{}, down bool) {
 
 func (r *remoteKeys) refresh() {
 	keys, err := r.fetch()
-	r.remote.Warn(err)
+	r.failures.Warn(err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old, now := r.keys.Load(), time.Now()

@@ -161,3 +161,36 @@ func TestUnsafeKeysAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestKeySetHasALimit(t *testing.T) {
+	public, private, _ := ed25519.GenerateKey(nil)
+	jwks := fmt.Sprintf(`{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": "1", "x": %q}]}`, b64(public))
+	for extra := range 2 {
+		fetchtest.Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, jwks+strings.Repeat(" ", 1<<20+extra-len(jwks)))
+		})
+		var log strings.Builder
+		v := must(New(Config{JWKS: "http://id.test/keys"}, slog.New(slog.NewTextHandler(&log, nil))))
+		good := v.Verify(t.Context(), sign(jwt.SigningMethodEdDSA, private, "1", nil)) != ""
+		if good != (extra == 0) || strings.Contains(log.String(), "over 1024 KiB") == good {
+			t.Errorf("%d bytes over: good is %v, and the log is %q", extra, good, &log)
+		}
+	}
+}
+
+func TestCacheIsCapped(t *testing.T) {
+	v := must(New(Config{Secret: secret}, quiet))
+	if got := v.good.GetMaximum(); got != 128<<20 {
+		t.Errorf("the cap is %d bytes", got)
+	}
+	v.good.SetMaximum(64 << 10)
+	for i := range 200 {
+		// The token and its claims take over 2 KiB.
+		if v.Verify(t.Context(), sign(jwt.SigningMethodHS256, []byte(secret), "", jwt.MapClaims{"n": i, "x": strings.Repeat("x", 1<<10)})) == "" {
+			t.Fatalf("token %d is refused", i)
+		}
+	}
+	if v.good.CleanUp(); v.good.EstimatedSize() > 32 {
+		t.Errorf("%d tokens are kept", v.good.EstimatedSize())
+	}
+}

@@ -1,0 +1,94 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"sort"
+	"strings"
+)
+
+// An addrSet is a set of address ranges. The zero value is empty.
+type addrSet struct {
+	prefixes []netip.Prefix // sorted and disjoint
+	// In a large set, before[n] counts the IPv4 prefixes whose first 16 bits are below n.
+	before []int32
+}
+
+var (
+	loopbackRanges = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+	privateRanges  = []netip.Prefix{
+		netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("172.16.0.0/12"),
+		netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("fc00::/7"),
+	}
+)
+
+// appendRange reads an address, a CIDR range, "loopback", or "private", which includes loopback.
+func appendRange(dst []netip.Prefix, text string) ([]netip.Prefix, error) {
+	switch text = strings.TrimSpace(text); {
+	case strings.EqualFold(text, "loopback"):
+		return append(dst, loopbackRanges...), nil
+	case strings.EqualFold(text, "private"):
+		return append(append(dst, loopbackRanges...), privateRanges...), nil
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
+		prefix, err = addr.Prefix(addr.BitLen())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%q is not an address, a range such as 203.0.113.0/24, private or loopback", text)
+	}
+	if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
+		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+	}
+	return append(dst, prefix.Masked()), nil
+}
+
+func newAddrSet(all []netip.Prefix) addrSet {
+	// Two prefixes are disjoint or nested, and the outer one sorts first.
+	slices.SortFunc(all, netip.Prefix.Compare)
+	outer := all[:0]
+	for _, p := range all {
+		if len(outer) == 0 || !outer[len(outer)-1].Contains(p.Addr()) {
+			outer = append(outer, p)
+		}
+	}
+	s := addrSet{prefixes: outer}
+	if len(outer) > manyRanges {
+		s.before = make([]int32, 1<<16+1)
+		for _, p := range outer {
+			if p.Addr().Is4() {
+				s.before[first16(p.Addr())+1]++
+			}
+		}
+		for n := range 1 << 16 {
+			s.before[n+1] += s.before[n]
+		}
+	}
+	return s
+}
+
+// manyRanges is where a table starts to be worth its memory.
+const manyRanges = 1024
+
+func first16(addr netip.Addr) int {
+	b := addr.As4()
+	return int(b[0])<<8 | int(b[1])
+}
+
+// Contains reports whether addr is in the set, whatever its zone or IPv4 mapping.
+func (s addrSet) Contains(addr netip.Addr) bool {
+	addr = addr.Unmap().WithZone("")
+	near := s.prefixes
+	if s.before != nil && addr.Is4() {
+		n := first16(addr)
+		near = near[max(s.before[n]-1, 0):s.before[n+1]]
+	}
+	i := lastStartingBy(near, addr)
+	return i >= 0 && near[i].Contains(addr)
+}
+
+// lastStartingBy returns the index of the last of the sorted prefixes that starts at or before addr, or -1.
+func lastStartingBy(prefixes []netip.Prefix, addr netip.Addr) int {
+	return sort.Search(len(prefixes), func(i int) bool { return addr.Less(prefixes[i].Addr()) }) - 1
+}

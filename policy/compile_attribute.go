@@ -1,0 +1,175 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// maxReach bounds the attributes that one is derived from, so that a walk through them stays short.
+const maxReach = 64
+
+// operand resolves a name. A path.<name> comes from the first scope whose path captures it.
+func (c *compiler) operand(field, name string, scopes ...matcher) (operand, error) {
+	a, err := c.attribute(field, name)
+	if err != nil {
+		return operand{}, err
+	}
+	o := operand{Attribute: a}
+	if a.Kind != KindPathParam {
+		return o, nil
+	}
+	var others []string
+	for _, m := range scopes {
+		if len(m) == 0 || m[0].Kind != KindPath {
+			continue
+		}
+		for _, p := range m[0].patterns {
+			if p.captures(a.Field) {
+				o.path, o.capturing = m[0].Attribute, append(o.capturing, p)
+			}
+			for _, part := range p {
+				if part.kind == segmentPart {
+					others = append(others, "path."+part.text)
+				}
+			}
+		}
+		if o.path != nil {
+			return o, nil
+		}
+	}
+	if len(others) > 0 {
+		return o, &ConfigError{Field: field, Err: fmt.Errorf("the rule's path has no {%s}", a.Field), Unknown: a.Name, Known: others}
+	}
+	return o, nil
+}
+
+// intern returns the policy's one Attribute of a's name.
+func (c *compiler) intern(a *Attribute) *Attribute {
+	if c.attributes[a.Name] == nil {
+		a.Index, a.origins = len(c.policy.attributes), 1<<a.Kind
+		c.attributes[a.Name], c.policy.attributes = a, append(c.policy.attributes, a)
+	}
+	return c.attributes[a.Name]
+}
+
+// definitions checks every own attribute and resolver, whether a rule uses it or not.
+func (c *compiler) definitions() error {
+	for _, name := range slices.Sorted(maps.Keys(c.cfg.Attributes)) {
+		field := "attributes." + name
+		switch a, err := parseAttribute(field, name); {
+		case err != nil:
+			return err
+		case a.Kind != KindPlain || name == degradedName:
+			return configErrorf(field, "%s is built in; choose a plain name of your own, such as user", a.Name)
+		case len(c.cfg.Attributes[name]) == 0:
+			return configErrorf(field, "the list is empty; name the attributes that it stands for")
+		}
+		if _, err := c.attribute(field, name); err != nil {
+			return err
+		}
+	}
+	for _, k := range []Kind{KindJWT, KindClient, KindCountry} {
+		if _, err := c.resolver(k); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// attribute returns the policy's Attribute of a name, linked to what it is derived from.
+func (c *compiler) attribute(field, name string) (*Attribute, error) {
+	a, err := parseAttribute(field, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.stage != settling && a.Kind == KindResponse:
+		return nil, configErrorf(field, "%s is not known yet when a request is judged", a.Name)
+	case c.stage != routing && a.Name == degradedName:
+		return nil, configErrorf(field, "degraded is known only once a request is judged, to the match of an upstream")
+	case c.stage == settling && a.Name == "status":
+		return nil, configErrorf(field, "the response's status is response.status")
+	case c.stage == settling && a.Kind != KindResponse && (a.Kind != KindPlain || c.definition(a.Name) != nil):
+		return nil, configErrorf(field, "%s belongs to the request; name a part of the response, such as response.status", a.Name)
+	}
+	if known := c.attributes[a.Name]; known != nil {
+		if known.origins == 0 {
+			return nil, configErrorf(field, "%s depends on itself", a.Name)
+		}
+		return known, nil
+	}
+	origins := c.intern(a).origins
+	a.origins = 0 // until it is linked
+	if a.resolver, err = c.resolver(a.Kind); err != nil {
+		return nil, err
+	}
+	if a.resolver != nil {
+		c.reach[a] = 1 + c.reach[a.resolver.from]
+	}
+	for i, name := range c.definition(a.Name) {
+		other, err := c.input(fmt.Sprintf("attributes.%s[%d]", a.Name, i), name)
+		if err != nil {
+			return nil, err
+		}
+		a.firstOf, origins = append(a.firstOf, other), origins|other.origins
+		if c.reach[a] += 1 + c.reach[other]; c.reach[a] > maxReach {
+			return nil, configErrorf("attributes."+a.Name, "with the names in its list written out, it stands for over %d attributes", maxReach)
+		}
+	}
+	a.origins = origins
+	return a, nil
+}
+
+// input resolves an attribute that another is derived from.
+func (c *compiler) input(field, name string) (*Attribute, error) {
+	a, err := c.attribute(field, name)
+	if err == nil && a.Kind == KindPathParam {
+		return nil, configErrorf(field, "%s has a value only within a rule whose path captures it", a.Name)
+	}
+	return a, err
+}
+
+func (c *compiler) definition(name string) []string {
+	if list, ok := c.cfg.Attributes[name]; ok {
+		return list
+	}
+	if c.cfg.Client != nil && (name == "plan" || name == "priority") {
+		return []string{"client." + name}
+	}
+	return nil
+}
+
+// resolver returns the resolver of a kind of attribute, or nil.
+func (c *compiler) resolver(k Kind) (*resolver, error) {
+	var (
+		written *Resolver
+		field   string
+	)
+	switch k {
+	case KindJWT:
+		written, field = c.cfg.JWT, "jwt"
+	case KindClient:
+		written, field = c.cfg.Client, "clients.by"
+	case KindCountry:
+		written, field = c.cfg.Country, "geoip"
+	default:
+	}
+	switch known := c.resolvers[k]; {
+	case written == nil:
+		return nil, nil
+	case (written.Resolve == nil) == (written.ResolveWithIP == nil):
+		return nil, configErrorf(field, "the Resolver needs either Resolve or ResolveWithIP")
+	case known != nil && known.from == nil:
+		return nil, configErrorf(field, "%s depends on itself", written.From)
+	case known != nil:
+		return known, nil
+	}
+	r := &resolver{Resolver: written, kind: k}
+	if written.ResolveWithIP != nil {
+		r.ip = c.intern(&Attribute{Name: "ip", Kind: KindIP})
+	}
+	c.resolvers[k] = r
+	var err error
+	r.from, err = c.input(field, written.From)
+	return r, err
+}

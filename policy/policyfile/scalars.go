@@ -1,0 +1,81 @@
+package policyfile
+
+import (
+	"math"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+func (d *decoder) boolean(v value) bool {
+	switch text := d.text(v); strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+	default:
+		d.failf(v, "%.64q is neither true nor false", text)
+	}
+	return false
+}
+
+// percentage needs its sign, since 0.2 could be a fifth or a five-hundredth.
+func (d *decoder) percentage(v value) float64 {
+	number, signed := strings.CutSuffix(d.text(v), "%")
+	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if !signed || err != nil || math.IsNaN(share) {
+		d.failf(v, "%.64q is not a percentage, such as 20%%", v.node.Value)
+	}
+	return share
+}
+
+func (d *decoder) limit(v value) weir.Limit {
+	l, err := weir.ParseLimit(d.text(v))
+	if err != nil {
+		d.failf(v, "%w", err)
+	}
+	return l
+}
+
+// duration reads a span as Go writes it (1m30s) or as a limit's period is written (15min).
+func (d *decoder) duration(v value) time.Duration {
+	text := d.text(v)
+	if span, err := time.ParseDuration(text); err == nil {
+		return span
+	}
+	l, err := weir.ParseLimit("1/" + text + " sliding-log")
+	if err != nil {
+		d.failf(v, "%.64q is not a span of time, such as 500ms, 2s or 15min", text)
+		return 0
+	}
+	return l.Period()
+}
+
+// url does not quote a wrong one, which may hold a password.
+func (d *decoder) url(v value) string {
+	text := d.text(v)
+	if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		d.failf(v, "it takes a URL that starts with https:// or http://")
+	}
+	return text
+}
+
+// env reads the environment variable that v names. It does not quote the name, which may be the secret by mistake.
+func (d *decoder) env(v value) string {
+	secret := strings.TrimSpace(os.Getenv(d.text(v)))
+	if secret == "" {
+		d.failf(v, "no environment variable of that name is set")
+	}
+	return secret
+}
+
+func (d *decoder) positiveDuration(v value) time.Duration {
+	span := d.duration(v)
+	if span <= 0 {
+		d.failf(v, "it must be more than 0s")
+	}
+	return span
+}
