@@ -22,7 +22,7 @@ func Policy(pol *policy.Policy) string {
 	}
 	paragraph("Who is calling:", identity(pol))
 	for _, r := range pol.Rules() {
-		paragraph(r.Name+": "+r.Limit.String(), rule(r))
+		paragraph(r.Name+": "+r.Limit.String(), rule(r, pol.Identity()))
 	}
 	paragraph("Upstreams, of which the first that matches wins:", upstreams(pol.Upstreams()))
 	if pol.Shedder() != nil {
@@ -51,7 +51,7 @@ func upstreams(list []policy.Upstream) (lines []string) {
 	return lines
 }
 
-func rule(r policy.Rule) []string {
+func rule(r policy.Rule, id policy.Identity) []string {
 	scope := "applies to every request"
 	if len(r.Match) > 0 {
 		scope = "applies when " + match(r.Match)
@@ -67,14 +67,14 @@ func rule(r policy.Rule) []string {
 		lines = append(lines, r.LimitFrom+", if present, is the limit instead")
 	}
 	if counts(r.Limit) || len(r.Plans) > 0 || r.LimitFrom != "" {
-		lines = slices.Concat(lines, charging(r), sharing(r))
+		lines = slices.Concat(lines, charging(r, id), sharing(r))
 	}
 	return append(lines, whenOver(r)...)
 }
 
 // charging says whose budget pays how much.
-func charging(r policy.Rule) []string {
-	lines := []string{budgets(r)}
+func charging(r policy.Rule, id policy.Identity) []string {
+	lines := []string{budgets(r, id)}
 	if r.Normalize != "" {
 		lines = append(lines, "spellings of the key are made one as "+r.Normalize)
 	}
@@ -153,7 +153,7 @@ func match(m policy.Match) string {
 	return strings.Join(tests, " and ")
 }
 
-func budgets(r policy.Rule) string {
+func budgets(r policy.Rule, id policy.Identity) string {
 	if len(r.Key) == 0 {
 		return "all requests share one budget"
 	}
@@ -161,15 +161,30 @@ func budgets(r policy.Rule) string {
 	if len(r.Key) > 1 {
 		each = "each combination of " + strings.Join(r.Key, " and ") + " has its own budget"
 	}
+	if r.OnMissing == policy.MissingReject {
+		return each + "; a request without one gets 400"
+	}
+	without, others := "; a request without one", false
+	for _, name := range r.Key {
+		if inBody(name, id) {
+			each, without = each+"; a request without "+name+" gets 400", "; one without another part"
+		} else {
+			others = others || policy.CanonicalName(name) != "ip"
+		}
+	}
 	switch {
 	case r.OnMissing == policy.MissingSkip:
-		return each + "; a request without one is exempt"
-	case r.OnMissing == policy.MissingReject:
-		return each + "; a request without one gets 400"
-	case slices.Equal(r.Key, []string{"ip"}):
-		return each
+		return each + without + " is exempt"
+	case others:
+		return each + without + " is counted under its ip"
 	}
-	return each + "; a request without one is counted under its ip"
+	return each
+}
+
+// inBody says whether the named attribute may be a field of the body.
+func inBody(name string, id policy.Identity) bool {
+	return strings.HasPrefix(policy.CanonicalName(name), "body.") ||
+		slices.ContainsFunc(id.Attributes[name], func(other string) bool { return inBody(other, id) })
 }
 
 func costs(r policy.Rule) string {

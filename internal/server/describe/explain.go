@@ -59,10 +59,7 @@ func effect(s *policy.Standing) string {
 
 func terms(f policy.Finding) string {
 	s := f.Standing
-	text := s.Limit.String()
-	if f.Reason != "" {
-		text += " (" + f.Reason + ")"
-	}
+	text := fmt.Sprintf("%v (%s)", s.Limit, f.Reason)
 	if !counts(s.Limit) {
 		return text
 	}
