@@ -4,7 +4,7 @@
 #   weir serve --policy examples/everything/policy.yaml --upstream http://127.0.0.1:3000
 
 # Who is calling. These give the attributes ip, country, jwt.* and client.*.
-trusted_proxies: [private]
+trusted_proxies: [loopback]  # or your load balancer's range
 geoip: GeoLite2-Country.mmdb
 jwt: {jwks: "https://id.example.com/keys", issuer: "https://id.example.com", audience: api}
 clients: {by: header.x-api-key, file: clients.yaml}

@@ -5,8 +5,8 @@
 # body.account is read from JSON or a form, trimmed and case-folded. A request that leaves
 # it out or gives it twice gets 400, so Weir and the service never see different accounts.
 
-# The load balancer, whose X-Forwarded-For is believed. Delete this line if clients connect directly.
-trusted_proxies: [private]
+# Whose X-Forwarded-For is believed: a load balancer on this machine. Name yours, such as 10.0.4.0/24.
+trusted_proxies: [loopback]
 
 rules:
   # One address guessing at one account. The owner, at another address, can still sign in.

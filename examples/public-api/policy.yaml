@@ -1,9 +1,9 @@
-# A public API: a little for anyone, much more with a key, and a quota to bill by.
+# A public API: a little for anyone, much more with a key, and a monthly quota.
 #
 #   weir serve --policy examples/public-api/policy.yaml --upstream http://127.0.0.1:3000
 
-# The load balancer, whose X-Forwarded-For is believed. Delete this line if clients connect directly.
-trusted_proxies: [private]
+# Whose X-Forwarded-For is believed: a load balancer on this machine. Name yours, such as 10.0.4.0/24.
+trusted_proxies: [loopback]
 
 # A known key gives the attributes client.id and client.quota. An unknown one gives
 # nothing, so a caller who invents keys is still anonymous.
