@@ -25,8 +25,7 @@ func (s *ruleSet) judge(ctx context.Context, parts []part) (verdicts []*policy.V
 		if len(parts) > 1 && len(p.rules) == 0 {
 			continue
 		}
-		request := policy.Request{Rules: p.rules, Peek: p.hits == 0 || !allowed, MaxWait: weir.NoWait}
-		if verdicts[i], err = s.Decide(ctx, p, request); err == nil {
+		if verdicts[i], err = s.decide(ctx, p, !allowed); err == nil {
 			err = s.misfit(p, verdicts[i])
 		}
 		if allowed = allowed && err == nil && verdicts[i].Allowed; err != nil {
@@ -41,6 +40,22 @@ func (s *ruleSet) judge(ctx context.Context, parts []part) (verdicts []*policy.V
 		}
 	}
 	return verdicts, err
+}
+
+// decide judges one part, and only peeks if an earlier one refused the call. A part with no hits is
+// a peek too, but its refusal is made in earnest, so that metrics count it and block_for begins.
+func (s *ruleSet) decide(ctx context.Context, p *part, refused bool) (*policy.Verdict, error) {
+	request := policy.Request{Rules: p.rules, Peek: refused || p.hits == 0, MaxWait: weir.NoWait}
+	v, err := s.Decide(ctx, p, request)
+	if err != nil || refused || p.hits > 0 || v.Allowed {
+		return v, err
+	}
+	v.Release()
+	request.Peek = false
+	if v, err = s.Decide(ctx, p, request); err == nil {
+		_ = v.Cancel(ctx) // in case it has come to fit meanwhile
+	}
+	return v, err
 }
 
 // shareOut gives each budget that a call touches to one part, so that it is charged once. It puts a part

@@ -236,6 +236,22 @@ func TestOwnHitsAreRecordedWhenOverOnlyUnderSettle(t *testing.T) {
 	}
 }
 
+func TestARefusalOfNoHitsIsObserved(t *testing.T) {
+	refusals := 0
+	r := newRig(t, `{name: tokens, key: user, limit: 100/day, cost: cost, settle: used}`, policy.WithObserver(policy.Observer{
+		Decided: func(v *policy.Verdict, _ error, _ time.Duration) {
+			if !v.Allowed {
+				refusals++
+			}
+		},
+	}))
+	r.expect(callOf(costing(150, "user=a")), over)
+	refusals = 0
+	if r.expect(callOf(costing(0, "user=a")), over); refusals != 1 {
+		t.Errorf("%d refusals were observed, want 1", refusals)
+	}
+}
+
 func TestEachDescriptorPaysItsOwnRule(t *testing.T) {
 	r := newRig(t, `{name: in, match: {kind: in}, key: user, limit: 100/day, cost: cost},
 		{name: out, match: {kind: out}, key: user, limit: 100/day, cost: cost}`)
