@@ -20,25 +20,18 @@ func TestShedCallIsUnavailableAndNotCharged(t *testing.T) {
 			t.Fatal(err)
 		}
 		r, s := start(t, weirgrpc.Enforce(pol)), pol.Shedder()
-		watch := func() error {
-			stream, err := r.client.Watch(t.Context(), nil)
-			if err == nil {
-				_, err = stream.Recv()
-			}
-			return err
-		}
 		permits := shedtest.Fill(t, s)
 		if _, pushback := r.expect(codes.Unavailable); pushback != "1000" {
 			t.Errorf("the pushback is %q, want 1000", pushback)
 		}
 		shedtest.Free(permits)
 		permits = shedtest.Fill(t, s)
-		if err := watch(); status.Code(err) != codes.Unavailable {
+		if err := r.watch(t.Context()); status.Code(err) != codes.Unavailable {
 			t.Errorf("a stream got %v, want it shed", err)
 		}
 		shedtest.Free(permits)
 
-		if err := watch(); err != nil {
+		if err := r.watch(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 		r.work = func(context.Context) error {

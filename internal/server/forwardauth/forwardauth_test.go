@@ -87,6 +87,20 @@ func TestRulesThatNeedTheBodyOrTheEndAreNamedAndNeverPass(t *testing.T) {
 	})
 }
 
+func TestALongBodyIsLeftOutOfTheAnswerToNginx(t *testing.T) {
+	for size, sent := range map[int]int{8 << 10: 8 << 10, 8<<10 + 1: 0} {
+		told := &policy.Response{Body: strings.Repeat("x", size)}
+		pol, err := policy.New(policy.Config{Rules: []policy.Rule{{Name: "shut", Limit: weir.MustLimit("blocked"), Response: told}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		w := serve(forwardauth.New(pol, "", slog.Default()), question("/v1/auth/nginx", "/"))
+		if got := len(w.Header().Get("Weir-Body")); w.Code != 403 || got != sent {
+			t.Errorf("a body of %d bytes: got %d with %d of them", size, w.Code, got)
+		}
+	}
+}
+
 func TestAGatewayThatGivesUpGetsItsTurnBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, start := newAPI(t, slog.New(slog.DiscardHandler)), time.Now()
