@@ -76,13 +76,31 @@ func (c *call) answer(a *answer, it *item) {
 			s.LimitRemaining = rls.Clamp(p.meter.limit - p.used)
 		}
 		a.reset.Seconds = header.RetrySeconds(p.meter.untilReset(&c.tallies[p.tally].result, p.over))
-		s.CurrentLimit, s.DurationUntilReset = p.meter.shown, &a.reset
+		if s.CurrentLimit = p.meter.shown; !p.never() {
+			s.DurationUntilReset = &a.reset
+		}
 	}
+}
+
+// never reports whether no wait will let p pass a limit in Weir's grammar.
+func (p *part) never() bool {
+	return p.over && p.meter.period == 0 && max(p.ahead+p.item.cost, 1) > p.meter.limit
+}
+
+// waitOf returns the seconds for which a refused status holds.
+func waitOf(s *status) int64 {
+	if s.DurationUntilReset == nil {
+		return math.MaxInt64
+	}
+	return s.DurationUntilReset.Seconds
 }
 
 // tightest returns the part that speaks for an item: the one that is over for longest, or else has the least left.
 func (c *call) tightest(it *item) *part {
 	tightness := func(p *part) int64 {
+		if p.never() {
+			return math.MaxInt64
+		}
 		if p.over {
 			return 1 + int64(p.meter.untilReset(&c.tallies[p.tally].result, true))
 		}
@@ -98,16 +116,19 @@ func (c *call) tightest(it *item) *part {
 }
 
 // headers describes the last refused status that is not a quota's, or else the first with the least remaining.
+// Where a limit in Weir's grammar refuses, the longest wait comes before the last.
 func (c *call) headers(statuses []*status) []*corev3.HeaderValue {
 	var (
-		shown   *status
-		refused bool
+		shown            *status
+		refused, longest bool
 	)
 	for i, s := range statuses {
 		switch {
 		case s.CurrentLimit == nil:
 		case s.Code == codeOver && !c.items[i].quota:
-			shown, refused = s, true
+			if longest = longest || c.items[i].rule.limits != nil; !refused || !longest || waitOf(s) >= waitOf(shown) {
+				shown, refused = s, true
+			}
 		case shown == nil || !refused && s.LimitRemaining < shown.LimitRemaining:
 			shown = s
 		}
@@ -116,11 +137,14 @@ func (c *call) headers(statuses []*status) []*corev3.HeaderValue {
 		return nil
 	}
 	names := c.opts.Headers
-	return []*corev3.HeaderValue{
+	headers := []*corev3.HeaderValue{
 		{Key: names.Limit, Value: strconv.FormatUint(uint64(shown.CurrentLimit.RequestsPerUnit), 10)},
 		{Key: names.Remaining, Value: strconv.FormatUint(uint64(shown.LimitRemaining), 10)},
-		{Key: names.Reset, Value: strconv.FormatInt(shown.DurationUntilReset.Seconds, 10)},
 	}
+	if reset := shown.DurationUntilReset; reset != nil {
+		headers = append(headers, &corev3.HeaderValue{Key: names.Reset, Value: strconv.FormatInt(reset.Seconds, 10)})
+	}
+	return headers
 }
 
 type fields = map[string]*structpb.Value
