@@ -175,6 +175,9 @@ func (p *process) pollFiles(ctx context.Context, loaded listing) {
 		if !now.equal(p.Files.list()) {
 			continue // what was read may mix two versions
 		}
+		if err == nil && len(now.files) == 0 {
+			err = fmt.Errorf("%s has no files; to limit nothing, leave a domain with no descriptors", p.Files.directory())
+		}
 		loaded, asked = now, false
 		if err := p.adopt(config, err); err != nil {
 			p.logRejected(err)

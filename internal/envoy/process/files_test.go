@@ -62,6 +62,22 @@ func TestOneBadFileKeepsTheOldSet(t *testing.T) {
 	in.awaitLimit(5)
 }
 
+func TestEmptyOrMissingFilesKeepTheOldSet(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	file := root + "/config/shop.yaml"
+	write(t, file, shop(2))
+	in := start(t, "RUNTIME_ROOT="+root)
+	write(t, file, "")
+	in.AwaitLog("is empty")
+	want(t, "admitted", in.passes("a", 5), 2)
+	must(t, os.Remove(file))
+	in.AwaitLog("has no files")
+	want(t, "admitted", in.passes("b", 5), 2)
+	write(t, file, shop(5))
+	in.awaitLimit(5)
+}
+
 func TestMissingDirectoryStopsTheStartUnlessForced(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
