@@ -32,6 +32,8 @@ type Request struct {
 	// may then hold the request that long, or for its rule's MaxDelay if that is
 	// shorter. [weir.NoWait] forbids any delay.
 	MaxWait time.Duration
+	// Cost, if positive, is what the rules that have no Cost charge in place of 1.
+	Cost int64
 	// Shed puts the request through the policy's shedder, if it has one. It is for a caller
 	// that serves the request and so sees it end. Decide and [Verdict.Wait] may then
 	// fail with shed.ErrOverloaded. It does not apply to a Peek or a Force.
@@ -117,7 +119,11 @@ func (p *Policy) gather(v *Verdict, req *Request) error {
 		if r.applies(q, named) {
 			switch key, ok := p.keyFor(r, q); {
 			case ok:
-				v.add(r, key, r.costOf(q), req.MaxWait)
+				cost := req.Cost
+				if cost <= 0 || len(r.costs) > 0 {
+					cost = r.costOf(q)
+				}
+				v.add(r, key, cost, req.MaxWait)
 			case !r.shadow:
 				v.Skipped = append(v.Skipped, r.Name)
 			case !req.Peek:

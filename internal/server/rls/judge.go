@@ -42,10 +42,20 @@ func (s *ruleSet) judge(ctx context.Context, parts []part) (verdicts []*policy.V
 	return verdicts, err
 }
 
+// request says how to judge p. Unless the policy chooses the rules that charge hits_addend, all do.
+func (s *ruleSet) request(p *part) policy.Request {
+	request := policy.Request{Rules: p.rules, MaxWait: weir.NoWait}
+	if !s.readsHits {
+		request.Cost = p.hits
+	}
+	return request
+}
+
 // decide judges one part, and only peeks if an earlier one refused the call. A part with no hits is
 // a peek too, but its refusal is made in earnest, so that metrics count it and block_for begins.
 func (s *ruleSet) decide(ctx context.Context, p *part, refused bool) (*policy.Verdict, error) {
-	request := policy.Request{Rules: p.rules, Peek: refused || p.hits == 0, MaxWait: weir.NoWait}
+	request := s.request(p)
+	request.Peek = refused || p.hits == 0
 	v, err := s.Decide(ctx, p, request)
 	if err != nil || refused || p.hits > 0 || v.Allowed {
 		return v, err
@@ -72,7 +82,9 @@ func (s *ruleSet) shareOut(ctx context.Context, parts []part) error {
 	claims := map[budget]claim{}
 	for i := range parts {
 		p := &parts[i]
-		v, err := s.Decide(ctx, p, policy.Request{Peek: true, MaxWait: weir.NoWait})
+		request := s.request(p)
+		request.Peek = true
+		v, err := s.Decide(ctx, p, request)
 		if err != nil {
 			return err
 		}

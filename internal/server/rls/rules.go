@@ -17,7 +17,7 @@ type ruleSet struct {
 	*policy.Policy
 	rules     []rule // by Standing.Index
 	quotas    []header.Quota
-	readsHits bool // some rule has a use for hits_addend
+	readsHits bool // some rule says what it does with hits_addend
 }
 
 type rule struct {
@@ -55,7 +55,6 @@ const (
 	whyNoSlots  = "Envoy does not report a request's end, which a concurrent limit needs" + keepAway
 	whyNoRefund = "Envoy does not report the response, which refund_if needs" + keepAway
 	whyNoSettle = "settle needs a descriptor with its own hits_addend: 0 with the request, and the true cost after it"
-	whyNoCost   = `no rule would charge the call's hits_addend; give the rule "cost: cost" to charge it, or "cost: 1" to count calls`
 )
 
 // misfit returns an error if a rule in p's verdict cannot do what it says for this call.
@@ -70,8 +69,6 @@ func (s *ruleSet) misfit(p *part, v *policy.Verdict) error {
 			why = whyNoRefund
 		case r.Settle != "" && !p.ownHits:
 			why = whyNoSettle
-		case p.hits > 1 && !s.readsHits && len(r.Cost) == 0:
-			why = whyNoCost
 		}
 		if why != "" {
 			return fmt.Errorf("rule %q %w: %s", v.Limits[i].Rule, errMisfit, why)

@@ -177,13 +177,13 @@ func TestHitsAddendIsTheAttributeCost(t *testing.T) {
 	r.expect(callOf(costing(6, "user=a")), ok, 0)
 }
 
-func TestHitsAddendThatNoRuleWouldChargeIsRefused(t *testing.T) {
+func TestHitsAddendIsChargedUnlessThePolicySaysOtherwise(t *testing.T) {
 	r := newRig(t, `{name: plain, key: user, limit: 10/day}`)
 	call := callOf(entries("user=a"))
 	call.HitsAddend = 4
-	r.expectRefusal(call, `"cost: cost"`)
-	r.expectRefusal(callOf(costing(2, "user=a")), `"cost: cost"`)
-	r.expect(callOf(costing(1, "user=a")), ok, 9)
+	r.expect(call, ok, 6)
+	r.expect(callOf(costing(7, "user=a")), over)
+	r.expect(callOf(costing(2, "user=a")), ok, 4)
 	r.load(`{name: calls, key: user, limit: 10/day, cost: 1}`)
 	r.expect(call, ok, 9)
 }
