@@ -150,7 +150,7 @@ components:
     CrossOrigin: {description: A web page sent the request., content: *problem}
     TooSlow: {description: The request took longer than --client-timeout to arrive., content: *problem}
     BadTicket: {description: "The ticket is settled, expired or forged.", content: *problem}
-    TooLarge: {description: "The body is over 64 KiB, plus 1 MiB for a call that has a ticket.", content: *problem}
+    TooLarge: {description: The body is over 64 KiB., content: *problem}
     Unavailable:
       description: The store, or a service that the policy asks, did not answer. Try again.
       headers:

@@ -78,6 +78,8 @@ func (a *api) fail(w http.ResponseWriter, err error) {
 		server.WriteProblem(w, http.StatusConflict, "a concurrency slot expired before this renewal; the ticket can still be settled")
 	case errors.Is(err, policy.ErrBadRequest):
 		server.WriteProblem(w, http.StatusBadRequest, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()+": "))
+	case errors.Is(err, weir.ErrInvalid): // such as a ticket that would be too long
+		server.WriteProblem(w, http.StatusBadRequest, strings.TrimPrefix(err.Error(), "weir: "))
 	default:
 		if !errors.Is(err, context.Canceled) { // by the caller
 			a.log.Error("an API call failed", "error", err)

@@ -250,13 +250,17 @@ func (discard) WriteHeader(int)             {}
 func (discard) Write(p []byte) (int, error) { return len(p), nil }
 
 func BenchmarkCheck(b *testing.B) {
-	const text = `{"attributes": {"key": "42", "path": "/api/x", "cost": 2}}`
-	h, r, w := newAPI(b, "", limitedTo("1000000000/s")), newCheck(text), discard{}
-	body := strings.NewReader(text)
-	r.Body = io.NopCloser(body)
-	b.ReportAllocs()
-	for b.Loop() {
-		body.Reset(text)
-		h.ServeHTTP(w, r)
+	for _, keyBytes := range []int{2, 1024} {
+		b.Run(fmt.Sprint("key=", keyBytes), func(b *testing.B) {
+			text := `{"attributes": {"key": "` + strings.Repeat("k", keyBytes) + `", "path": "/api/x", "cost": 2}}`
+			h, r, w := newAPI(b, "", limitedTo("1000000000/s")), newCheck(text), discard{}
+			body := strings.NewReader(text)
+			r.Body = io.NopCloser(body)
+			b.ReportAllocs()
+			for b.Loop() {
+				body.Reset(text)
+				h.ServeHTTP(w, r)
+			}
+		})
 	}
 }

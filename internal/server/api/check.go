@@ -8,9 +8,8 @@ import (
 )
 
 var checkForm = form{
-	fields:   []string{"attributes", "rules", "peek", "force", "max_wait_ms"},
-	maxBytes: maxBodyBytes,
-	example:  `{"attributes": {"key": "42"}}`,
+	fields:  []string{"attributes", "rules", "peek", "force", "max_wait_ms"},
+	example: `{"attributes": {"key": "42"}}`,
 }
 
 // check serves POST /v1/check.

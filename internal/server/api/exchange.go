@@ -12,13 +12,9 @@ import (
 	"github.com/weir/weir/internal/server"
 )
 
-const (
-	maxBodyBytes = 64 << 10
-	// A ticket grows with its rules and keys, to 1 MiB, and must find its way back.
-	maxTicketBodyBytes = 1<<20 + maxBodyBytes
-)
+const maxBodyBytes = 64 << 10
 
-var errBodyTooLarge = errors.New("the body is over the limit")
+var errBodyTooLarge = fmt.Errorf("the body is over the limit of %d bytes", maxBodyBytes)
 
 // exchange is the memory that one call needs, kept for the next.
 type exchange struct {
@@ -44,19 +40,19 @@ func reading(f *form, answer func(http.ResponseWriter, *http.Request, *exchange)
 }
 
 // read fills x.request from r's body.
-func (x *exchange) read(r *http.Request, f *form) (err error) {
-	size := r.ContentLength
-	if size <= f.maxBytes {
-		x.body.Reset()
-		x.limited = io.LimitedReader{R: r.Body, N: f.maxBytes + 1}
-		size, err = x.body.ReadFrom(&x.limited)
-		x.limited.R = nil
+func (x *exchange) read(r *http.Request, f *form) error {
+	if r.ContentLength > maxBodyBytes {
+		return errBodyTooLarge
 	}
+	x.body.Reset()
+	x.limited = io.LimitedReader{R: r.Body, N: maxBodyBytes + 1}
+	size, err := x.body.ReadFrom(&x.limited)
+	x.limited.R = nil
 	switch {
 	case err != nil:
 		return fmt.Errorf("the body did not arrive whole: %w", err)
-	case size > f.maxBytes:
-		return fmt.Errorf("%w of %d bytes", errBodyTooLarge, f.maxBytes)
+	case size > maxBodyBytes:
+		return errBodyTooLarge
 	}
 	return x.request.decode(&x.body, f)
 }

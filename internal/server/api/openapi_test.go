@@ -157,7 +157,7 @@ func testExchanges(t *testing.T) {
 		c.call(path, body, true, 401, func(r *http.Request) { r.Header.Del("Authorization") })
 		c.call(path, body, true, 403, func(r *http.Request) { r.Header.Set("Origin", "http://other.test") })
 		c.call(path, body, true, 408, func(r *http.Request) { r.Body = io.NopCloser(iotest.ErrReader(os.ErrDeadlineExceeded)) })
-		c.call(path, body+strings.Repeat(" ", maxTicketBodyBytes), true, 413)
+		c.call(path, body+strings.Repeat(" ", maxBodyBytes), true, 413)
 	}
 	c.callAsGateway()
 	c.call("/healthz", "", true, 200)

@@ -27,7 +27,6 @@ const (
 type form struct {
 	fields      []string
 	needsTicket bool
-	maxBytes    int64
 	example     string
 }
 

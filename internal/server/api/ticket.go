@@ -6,10 +6,9 @@ var (
 	settleForm = form{
 		fields:      []string{"ticket", "attributes"},
 		needsTicket: true,
-		maxBytes:    maxTicketBodyBytes,
 		example:     `{"ticket": "...", "attributes": {"response.status": 200}}`,
 	}
-	renewForm = form{fields: []string{"ticket"}, needsTicket: true, maxBytes: maxTicketBodyBytes, example: `{"ticket": "..."}`}
+	renewForm = form{fields: []string{"ticket"}, needsTicket: true, example: `{"ticket": "..."}`}
 )
 
 // settle serves POST /v1/settle.

@@ -54,16 +54,14 @@ func TestOnlyAChargeThatCanChangeHasATicket(t *testing.T) {
 	}
 }
 
-func TestATicketLargerThanAnyCheckCanBeSettled(t *testing.T) {
+func TestACheckWhoseTicketCouldNotComeBackIsRefused(t *testing.T) {
 	var config policy.Config
 	for i := range 20 {
 		config.Rules = append(config.Rules, policy.Rule{Name: fmt.Sprint("r", i), Key: []string{"user"}, Limit: weir.MustLimit("1 concurrent")})
 	}
-	h, check := newAPI(t, "", config), `{"attributes": {"user": "`+strings.Repeat("u", weir.MaxKeyLength)+`"}}`
-	ticket := ticketFor(t, h, check)
-	present(t, h, "/v1/renew", ticket, "", 200)
-	present(t, h, "/v1/settle", ticket, "", 200)
-	ticketFor(t, h, check)
+	h, caller := newAPI(t, "", config), `{"attributes": {"user": "`+strings.Repeat("u", weir.MaxKeyLength)+`"}`
+	expect(t, h, caller+`}`, 400, "ticket")
+	expect(t, h, caller+`, "rules": ["r0"]}`, 200, `"used":1,`)
 }
 
 func TestAnExpiredTicketChangesNothing(t *testing.T) {

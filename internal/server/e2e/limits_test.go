@@ -41,7 +41,7 @@ func TestRequestsPastALimitAreRefusedAndChargeNothing(t *testing.T) {
 		"form":         {r.Proxy, post("/login", form, "user=a"+strings.Repeat("&a=b", 10_001)), 400, "over 10,000 entries"},
 		"check":        {r.API, post("/v1/check", json, "{}"+strings.Repeat(" ", 64<<10)), 413, "65536 bytes"},
 		"check depth":  {r.API, post("/v1/check", json, `{"attributes":{"a":`+strings.Repeat("[", 60_000)), 400, "must be a string"},
-		"ticket":       {r.API, post("/v1/settle", json, `{"ticket":"`+x(1088<<10)+`"}`), 413, "1114112 bytes"},
+		"ticket":       {r.API, post("/v1/settle", json, `{"ticket":"`+x(64<<10)+`"}`), 413, "65536 bytes"},
 		"admin":        {r.Admin, post("/v1/usage", json, `{"rule":"`+x(64<<10)+`"}`), 413, "65536 bytes"},
 	} {
 		conn := dial(t, c.url, "")
