@@ -1,7 +1,6 @@
 package server
 
 import (
-	"slices"
 	"strings"
 	"sync"
 
@@ -20,25 +19,22 @@ type ShownKeys struct {
 // A handle has the rule, since another rule might not mask the same key.
 type handle struct{ rule, id string }
 
-type shownKey struct {
-	key     string
-	secrets []bool
-}
+type shownKey struct{ key, masked string }
 
 // Show returns a key of the named rule as masked text, and the id by which KeyOf finds it.
 func (s *ShownKeys) Show(p *policy.Policy, rule, key string) (masked, id string) {
-	id, k := policy.KeyID(key), shownKey{strings.Clone(key), p.SecretParts(rule)}
+	masked, id = p.MaskKey(rule, key), policy.KeyID(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.newer == nil || len(s.newer) >= shownGeneration {
 		s.newer, s.older = map[handle]shownKey{}, s.newer
 	}
-	s.newer[handle{rule, id}] = k
-	return p.MaskKey(rule, key), id
+	s.newer[handle{rule, id}] = shownKey{strings.Clone(key), strings.Clone(masked)}
+	return masked, id
 }
 
 // KeyOf returns a key that was shown under the named rule. It withholds
-// one if a reload has changed which of its parts would be masked.
+// one if a reload has changed how it is masked.
 func (s *ShownKeys) KeyOf(p *policy.Policy, rule, id string) (key string, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -46,7 +42,7 @@ func (s *ShownKeys) KeyOf(p *policy.Policy, rule, id string) (key string, ok boo
 	if !ok {
 		k, ok = s.older[handle{rule, id}]
 	}
-	if !ok || !slices.Equal(k.secrets, p.SecretParts(rule)) {
+	if !ok || k.masked != p.MaskKey(rule, k.key) {
 		return "", false
 	}
 	return k.key, true

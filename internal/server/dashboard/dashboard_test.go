@@ -174,7 +174,7 @@ func TestASecretStaysOnTheServer(t *testing.T) {
 	}
 
 	r.send(1, policy.Map{"bearer": secret})
-	r.load(rule("api", "user", "blocked"))
+	r.load(rule("api", "client.id", "blocked"))
 	if _, ok := r.Shown.KeyOf(r.Current(), "api", id); ok || len(getJSON[live](r, "/live").Callers) > 0 {
 		t.Error("the secret is given out under a rule that no longer masks its key")
 	}

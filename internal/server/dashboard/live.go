@@ -75,7 +75,7 @@ func (d *Dashboard) serveLive(w http.ResponseWriter, r *http.Request) {
 
 func (d *Dashboard) mostRefused(p *policy.Policy, rule string) (list []refusedCaller) {
 	for _, t := range d.refused.top(listedCallers, rule) {
-		if t.last.masksAs(p, t.rule) {
+		if t.last.masksAs(p, t.caller) {
 			masked, id := d.Shown.Show(p, t.rule, t.key)
 			list = append(list, refusedCaller{t.rule, masked, id, t.last.limit.String(), t.refusals})
 		}

@@ -57,9 +57,9 @@ type refusal struct {
 	limit  weir.Limit
 }
 
-// masksAs reports whether p masks the same parts of the rule's keys as the policy that refused.
-func (r refusal) masksAs(p *policy.Policy, rule string) bool {
-	return r.policy == p || slices.Equal(r.policy.SecretParts(rule), p.SecretParts(rule))
+// masksAs reports whether p masks the caller's key as the policy that refused it does.
+func (r refusal) masksAs(p *policy.Policy, c caller) bool {
+	return r.policy == p || r.policy.MaskKey(c.rule, c.key) == p.MaskKey(c.rule, c.key)
 }
 
 type tally struct {
@@ -109,9 +109,11 @@ func (s *sketch) age() {
 // follow lets go of the policies before p, which may be large, and of the keys that p would mask otherwise.
 func (s *sketch) follow(p *policy.Policy) {
 	s.each(func(at *slot) {
-		if at.strength > 0 && at.last.masksAs(p, at.rule) {
+		switch {
+		case at.strength == 0 || at.last.policy == p:
+		case at.last.masksAs(p, caller{at.rule, string(at.key)}):
 			at.last.policy = p
-		} else {
+		default:
 			*at = slot{}
 		}
 	})
