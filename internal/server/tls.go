@@ -1,6 +1,8 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -9,8 +11,10 @@ import (
 
 // LoadCertificate returns a listener's TLS settings from two PEM files.
 func LoadCertificate(certFile, keyFile string) (*tls.Config, error) {
-	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
+	certPEM, certErr := readPEM(certFile)
+	keyPEM, keyErr := readPEM(keyFile)
+	cert, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err = cmp.Or(certErr, keyErr, err); err != nil {
 		return nil, fmt.Errorf("loading the certificate %s with the key %s: %w", certFile, keyFile, err)
 	}
 	return &tls.Config{Certificates: []tls.Certificate{cert}}, nil
@@ -18,7 +22,7 @@ func LoadCertificate(certFile, keyFile string) (*tls.Config, error) {
 
 // LoadAuthorities returns the certificates in a PEM file.
 func LoadAuthorities(file string) (*x509.CertPool, error) {
-	pem, err := os.ReadFile(file)
+	pem, err := readPEM(file)
 	if err != nil {
 		return nil, err
 	}
@@ -27,4 +31,10 @@ func LoadAuthorities(file string) (*x509.CertPool, error) {
 		return nil, fmt.Errorf("%s holds no PEM certificate", file)
 	}
 	return pool, nil
+}
+
+// readPEM drops a byte order mark, behind which the first block would be skipped unseen.
+func readPEM(file string) ([]byte, error) {
+	text, err := os.ReadFile(file)
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 const (
 	overridesFile    = "overrides.json"
 	overridesVersion = 1
+	maxOverridesMiB  = 128 // the most overrides take about 20
 )
 
 type savedOverrides struct {
@@ -48,6 +50,9 @@ func LoadOverrides(dir *Dir) (*override.Table, error) {
 
 func (o *overrides) read(t *override.Table) error {
 	path := o.dir.File(overridesFile)
+	if info, err := os.Stat(path); err == nil && info.Size() > maxOverridesMiB<<20 {
+		return fmt.Errorf("%s is over %d MiB", path, maxOverridesMiB)
+	}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
@@ -55,7 +60,7 @@ func (o *overrides) read(t *override.Table) error {
 		return err
 	}
 	var saved savedOverrides
-	err = json.Unmarshal(data, &saved)
+	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &saved)
 	switch {
 	case saved.Version > overridesVersion:
 		return fmt.Errorf("%s was written by a later release: its format is %d, and this one reads %d", path, saved.Version, overridesVersion)
