@@ -1,28 +1,17 @@
 package proxy
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"math"
-	"net"
 	"net/http"
-	"net/http/httptrace"
-	"net/textproto"
 	"os"
 	"time"
 )
 
-// maxResponseHead bounds a response's headers, with those of its interim responses.
-const maxResponseHead = 10 << 20
-
-var (
-	errHeadTooLarge   = fmt.Errorf("the response's headers are over %d bytes", maxResponseHead)
-	errUnaskedUpgrade = errors.New("the upstream switched protocols unasked")
-	errNotIdle        = errors.New("the upstream closed the connection, or sent bytes that answer no request")
-)
+// maxGatheredBody is what the server buffers. A longer body seldom comes in one read.
+const maxGatheredBody = 4 << 10
 
 // direct makes the simplest exchanges with one cleartext HTTP/1.1 upstream in the caller's
 // goroutine, where [http.Transport] would hand each to two others. net/http still writes
@@ -33,14 +22,36 @@ type direct struct {
 	others  http.RoundTripper
 }
 
-// isSimple reports whether r is all in its head, and is safe to send again.
-func isSimple(r *http.Request) bool {
-	return (r.Method == http.MethodGet || r.Method == http.MethodHead) &&
-		r.Body == nil && r.Header["Upgrade"] == nil && r.Header["Expect"] == nil
+// gather reports whether all of r is at hand, so that it can be sent before the answer is read.
+// It tries one read of a short body, and leaves in r a body that gives the same bytes.
+func gather(r *http.Request) bool {
+	if r.Body == nil {
+		return true
+	}
+	if r.ContentLength <= 0 || r.ContentLength > maxGatheredBody || r.Trailer != nil {
+		return false
+	}
+	start := make([]byte, r.ContentLength)
+	n, _ := r.Body.Read(start) // an upload gives its error again
+	if n < len(start) {
+		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(start[:n]), r.Body))
+		return false
+	}
+	r.Body = io.NopCloser(bytes.NewReader(start)) // net/http knows this type, and writes it together with the head
+	return true
 }
 
+func isSafeToResend(r *http.Request) bool {
+	switch r.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return r.Body == nil
+	}
+	return false
+}
+
+// RoundTrip may replace r's body: the request is ReverseProxy's own copy.
 func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
-	if !canProbe || !isSimple(r) {
+	if !canProbe || r.Header["Upgrade"] != nil || r.Header["Expect"] != nil || !gather(r) {
 		return d.others.RoundTrip(r)
 	}
 	if err := r.Context().Err(); err != nil {
@@ -51,7 +62,7 @@ func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
 		if errors.Is(err, errNotIdle) {
 			continue // nothing was sent
 		}
-		if err == nil || c.answered() || r.Context().Err() != nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		if err == nil || !isSafeToResend(r) || c.answered() || r.Context().Err() != nil || errors.Is(err, os.ErrDeadlineExceeded) {
 			return res, err
 		}
 		break // the upstream may have closed it just as the request left: try once on a new one
@@ -78,66 +89,6 @@ func (d direct) exchange(c *conn, r *http.Request) (*http.Response, error) {
 	b.content, b.reusable = res.Body, !res.Close
 	res.Body = b
 	return res, nil
-}
-
-// A conn is a connection to an upstream. It carries one exchange at a time.
-type conn struct {
-	socket    *net.TCPConn
-	limited   io.LimitedReader // socket, beneath in
-	in        *bufio.Reader
-	out       *bufio.Writer
-	idleSince time.Time // zero during its first exchange
-}
-
-func newConn(socket *net.TCPConn) *conn {
-	c := &conn{socket: socket, limited: io.LimitedReader{R: socket}, out: bufio.NewWriter(socket)}
-	c.in = bufio.NewReader(&c.limited)
-	return c
-}
-
-func (c *conn) close() { _ = c.socket.Close() }
-
-// answered reports whether any byte came in a roundTrip that failed.
-func (c *conn) answered() bool { return c.limited.N < maxResponseHead }
-
-// roundTrip sends r, passes on any interim responses, and returns the head of the final one.
-func (c *conn) roundTrip(r *http.Request) (*http.Response, error) {
-	c.limited.N = maxResponseHead
-	send := (*conn).sendIfIdle
-	if c.idleSince.IsZero() {
-		send = (*conn).send
-	}
-	if err := send(c, r); err != nil {
-		return nil, err
-	}
-	for {
-		res, err := http.ReadResponse(c.in, r)
-		switch {
-		case err != nil && c.limited.N == 0:
-			return nil, errHeadTooLarge
-		case err != nil:
-			return nil, err
-		case res.StatusCode >= http.StatusOK:
-			c.limited.N = math.MaxInt64
-			return res, nil
-		case res.StatusCode == http.StatusSwitchingProtocols:
-			return nil, errUnaskedUpgrade
-		case res.StatusCode < http.StatusContinue:
-			return nil, fmt.Errorf("%03d is no HTTP status", res.StatusCode)
-		}
-		if trace := httptrace.ContextClientTrace(r.Context()); trace != nil && trace.Got1xxResponse != nil {
-			if err := trace.Got1xxResponse(res.StatusCode, textproto.MIMEHeader(res.Header)); err != nil {
-				return nil, err
-			}
-		}
-	}
-}
-
-func (c *conn) send(r *http.Request) error {
-	if err := r.Write(c.out); err != nil {
-		return err
-	}
-	return c.out.Flush()
 }
 
 // A body is a response's content. Its connection is kept only if it is read to the end.

@@ -20,7 +20,7 @@ import (
 
 const patience = 20 * time.Second
 
-// A scripted upstream has a function write each answer's bytes. Unless that says otherwise, the body is the path.
+// A scripted upstream has a function write each answer's bytes. Unless that says otherwise, the body is the path and the request's body.
 type scripted struct {
 	direct
 	t               *testing.T
@@ -55,10 +55,11 @@ func newScripted(t *testing.T, answers script) *scripted {
 				return
 			}
 			s.requests.Add(1)
+			sent, _ := io.ReadAll(r.Body)
 			if answer := answers[r.URL.Path]; answer != nil {
 				answer(c, n)
 			} else {
-				says(ok(r.URL.Path))(c, n)
+				says(ok(r.URL.Path+string(sent)))(c, n)
 			}
 		}
 	}
@@ -71,8 +72,15 @@ func newScripted(t *testing.T, answers script) *scripted {
 	return s
 }
 
-func (s *scripted) open(ctx context.Context, method, path string) (*http.Response, error) {
-	r, _ := http.NewRequestWithContext(ctx, method, "http://"+s.pool.address+path, nil)
+// open sends what follows a space in target as the body, and a read of it ends at each further space.
+func (s *scripted) open(ctx context.Context, method, target string) (*http.Response, error) {
+	words := strings.Fields(target)
+	r, _ := http.NewRequestWithContext(ctx, method, "http://"+s.pool.address+words[0], nil)
+	var pieces []io.Reader
+	for _, word := range words[1:] {
+		pieces = append(pieces, strings.NewReader(word))
+		r.Body, r.ContentLength = io.NopCloser(io.MultiReader(pieces...)), r.ContentLength+int64(len(word))
+	}
 	return s.RoundTrip(r)
 }
 
@@ -126,6 +134,21 @@ func TestWholeAnswersShareAConnection(t *testing.T) {
 	s.wantCounts(1, 6)
 }
 
+func TestOnlyAShortBodyThatIsAtHandTakesThePool(t *testing.T) {
+	s, longest := newScripted(t, nil), strings.Repeat("x", maxGatheredBody)
+	s.want("GET", "/a", "/a")
+	s.want("DELETE", "/b", "/b")
+	s.want("POST", "/c "+longest, "/c"+longest)
+	s.wantCounts(1, 3)
+	for _, body := range []string{"in pieces", longest + "x"} {
+		idleSince := s.pool.idle[0].idleSince
+		s.want("POST", "/d "+body, "/d"+strings.ReplaceAll(body, " ", ""))
+		if s.pool.idle[0].idleSince != idleSince {
+			t.Errorf("%.10q took the pool's connection", body)
+		}
+	}
+}
+
 func TestConnectionInDoubtIsNotUsedAgain(t *testing.T) {
 	for name, text := range map[string]string{
 		"surplus bytes":     ok("a") + ok("stray"),
@@ -152,7 +175,7 @@ func TestWhatArrivesWhileIdleAnswersNobody(t *testing.T) {
 			s.want("GET", "/a", "a")
 			disturb(<-kept)
 			time.Sleep(50 * time.Millisecond) // for it to cross the loopback
-			s.want("GET", "/b", "/b")
+			s.want("POST", "/b ody", "/body")
 			s.wantCounts(2, 2)
 		})
 	}
@@ -177,7 +200,8 @@ func TestOnlyASafeUnansweredRequestIsSentAgain(t *testing.T) {
 		{"GET", "/fatal", "", 2},
 		{"GET", "/torn", "", 1},
 		{"POST", "/stale", "", 1},
-		{"PATCH", "/stale", "", 1},
+		{"GET", "/stale body", "", 1},
+		{"PATCH", "/stale body", "", 1},
 		{"DELETE", "/stale", "", 1},
 	} {
 		t.Run(c.method+c.path, func(t *testing.T) {

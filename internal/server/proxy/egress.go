@@ -66,7 +66,7 @@ func NewEgress(lim *weir.Limiter, overridden func(key string) weir.Limit, maxWai
 func (e *egress) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		if room := roomFor(r); room > 0 && e.kept.TryAcquire(room) {
-			size, err := keepBody(r, room)
+			size, err := keepBody(r)
 			e.kept.Release(room - size)
 			defer e.kept.Release(size)
 			if err != nil {
@@ -92,9 +92,9 @@ func roomFor(r *http.Request) int64 {
 	return maxKeptBody + 1
 }
 
-// keepBody reads up to room bytes of r's body ahead. If that is all of it, r can be sent again.
-func keepBody(r *http.Request, room int64) (size int64, err error) {
-	start, err := io.ReadAll(io.LimitReader(r.Body, room))
+// keepBody reads r's body ahead. If that is all of it, r can be sent again.
+func keepBody(r *http.Request) (size int64, err error) {
+	start, err := io.ReadAll(io.LimitReader(r.Body, maxKeptBody+1))
 	if len(start) > maxKeptBody {
 		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(start), r.Body))
 	} else {
@@ -109,11 +109,12 @@ func (e *egress) rewrite(r *httputil.ProxyRequest) {
 	e.upstream.aim(r.Out.URL, r.In.URL)
 	r.Out.Host = ""
 	for name := range r.Out.Header {
-		if isForwardingClaim(name, "") || name == "Via" || name == "Weir-Degraded" || strings.HasPrefix(name, "X-Envoy-") {
+		if isForwardingClaim(name, "") || name == "Via" || name == weirhttp.HeaderDegraded || strings.HasPrefix(name, "X-Envoy-") {
 			delete(r.Out.Header, name)
 		}
 	}
 	upgradeOnlyToWebSocket(r)
+	passTrailers(r, "")
 }
 
 func (e *egress) fail(w http.ResponseWriter, r *http.Request, err error) {

@@ -33,18 +33,12 @@ type Config struct {
 	Log           *slog.Logger
 }
 
-// HostHeader says whose name the upstream gets in the Host header.
+// HostHeader says whose name the upstream gets in the Host header: "client", "upstream" or "auto".
+// That is the upstream's for https, where Host has to agree with the certificate, and otherwise the client's.
 type HostHeader string
 
-const (
-	// HostAuto is HostUpstream for https, where Host has to agree with the
-	// certificate's name, and otherwise HostClient.
-	HostAuto HostHeader = "auto"
-	// HostClient is the name that the client asked for.
-	HostClient HostHeader = "client"
-	// HostUpstream is the name in the upstream's URL.
-	HostUpstream HostHeader = "upstream"
-)
+// HostClient is the name that the client asked for.
+const HostClient HostHeader = "client"
 
 // statusClientGone is nginx's code for a client that left. No client sees it;
 // it keeps the layers above from blaming the upstream.
@@ -82,7 +76,7 @@ func (p *proxy) reverseProxy(pol *policy.Policy, upstream Upstream) *httputil.Re
 	to := &route{
 		policy:       pol,
 		upstream:     upstream,
-		upstreamHost: p.HostHeader == HostUpstream || p.HostHeader == HostAuto && upstream.scheme == "https",
+		upstreamHost: p.HostHeader == "upstream" || p.HostHeader != HostClient && upstream.scheme == "https",
 		log:          p.Log,
 	}
 	return &httputil.ReverseProxy{
@@ -130,6 +124,7 @@ func (to *route) rewrite(r *httputil.ProxyRequest) {
 	}
 	setForwarded(r.Out.Header, r.In, to.policy)
 	upgradeOnlyToWebSocket(r)
+	passTrailers(r, to.policy.ClientIPHeader())
 }
 
 // upgradeOnlyToWebSocket drops other upgrades, which, h2c above all, would carry further requests past the limits.
@@ -138,15 +133,6 @@ func upgradeOnlyToWebSocket(r *httputil.ProxyRequest) {
 		delete(r.Out.Header, "Upgrade")
 		delete(r.Out.Header, "Connection")
 	}
-}
-
-// keepTrailers has a response with trailers sent in chunks. HTTP/2 can carry
-// both a length and trailers, but HTTP/1.1 cannot.
-func keepTrailers(res *http.Response) error {
-	if len(res.Trailer) > 0 {
-		delete(res.Header, "Content-Length")
-	}
-	return nil
 }
 
 // fail answers a request that got no response from the upstream. The cause goes
