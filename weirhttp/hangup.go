@@ -2,7 +2,9 @@ package weirhttp
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -20,8 +22,7 @@ var heldBytes atomic.Int64
 // watchForHangUp reads a delayed request's body ahead, because an HTTP/1 server notices
 // that a client has left only once the body has been read. Call release when the request ends.
 func watchForHangUp(r *http.Request) (release func()) {
-	// The end of a body writes its trailers, which the handler may then be reading.
-	if r.ProtoMajor != 1 || r.ContentLength == 0 || r.ContentLength > maxReadAhead || r.Body == nil || r.Trailer != nil {
+	if r.ProtoMajor != 1 || r.ContentLength == 0 || r.Body == nil {
 		return func() {}
 	}
 	body := newReadAhead(r)
@@ -35,8 +36,8 @@ func hasSmallBody(r *http.Request) bool {
 
 // newReadAhead replaces r's body with one that can be read once fill has been started.
 func newReadAhead(r *http.Request) *readAhead {
-	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
-	r.Body = body
+	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{}), sentTrailer: r.Trailer, trailer: r.Trailer.Clone()}
+	r.Body, r.Trailer = body, body.trailer
 	return body
 }
 
@@ -44,6 +45,8 @@ func newReadAhead(r *http.Request) *readAhead {
 type readAhead struct {
 	io.ReadCloser
 	done chan struct{} // closed once fill has returned
+	// The end of the body writes sentTrailer, at a time when the handler may be reading its own.
+	sentTrailer, trailer http.Header
 
 	mu      sync.Mutex
 	ahead   bytes.Buffer
@@ -93,10 +96,14 @@ func (b *readAhead) Read(p []byte) (int, error) {
 	if n := b.take(p); n > 0 {
 		return n, nil
 	}
-	if b.err != nil {
-		return 0, b.err
+	n, err := 0, b.err
+	if err == nil {
+		n, err = b.ReadCloser.Read(p)
 	}
-	return b.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		maps.Copy(b.trailer, b.sentTrailer)
+	}
+	return n, err
 }
 
 func (b *readAhead) take(p []byte) int {

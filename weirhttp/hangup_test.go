@@ -20,6 +20,8 @@ func TestHeldUploadOfAnyFramingThatHangsUpIsRefunded(t *testing.T) {
 	for name, rest := range map[string]string{
 		"large":            fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(large), large),
 		"large, cut short": fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(large), large[:100<<10]),
+		"huge, cut short":  "Content-Length: 1000000000\r\n\r\n" + large,
+		"with a trailer":   "Trailer: Sum\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\nSum: 1\r\n\r\n",
 		"chunked":          "Transfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\n\r\n",
 		"chunked, open":    "Transfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n",
 		"expecting":        "Expect: 100-continue\r\nContent-Length: 4\r\n\r\n",

@@ -8,12 +8,22 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"sync/atomic"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirhttp/internal/body"
 )
 
-const defaultMaxBodySize = 4 << 20
+const (
+	defaultMaxBodySize = 4 << 20
+	// maxArrivingBytes bounds the bodies over smallBody that are being read for rules, which no limit has admitted yet.
+	maxArrivingBytes = 256 << 20
+)
+
+var (
+	arrivingBytes    atomic.Int64
+	errTooManyBodies = errors.New("the large bodies that are arriving for rules to read come to over 256 MiB")
+)
 
 // A requestError is the request's fault, with the status that says so.
 type requestError struct {
@@ -33,17 +43,11 @@ func (s *source) appendBodyField(dst []string, a *policy.Attribute) ([]string, e
 	if s.gate.headOnly {
 		return dst, fmt.Errorf("%w, and a rule needs %s", errHeadOnly, a.Name)
 	}
+	if s.body == nil && s.replay == nil {
+		s.parseBody(a)
+	}
 	if s.body == nil {
-		data, err := readBody(s.request, cmp.Or(s.gate.maxBodySize, defaultMaxBodySize))
-		if err != nil {
-			return dst, err
-		}
-		if len(data) > 0 {
-			s.replay = &replay{bytes.NewReader(data), s.request.Body}
-		}
-		if s.body, err = body.ParseRequest(s.request.Header, s.request.URL.RawQuery, data); err != nil {
-			return dst, &requestError{http.StatusBadRequest, fmt.Sprintf("%s cannot be read: %v", a.Name, err)}
-		}
+		return dst, s.replay.err
 	}
 	value, err := s.body.Field(a.Field)
 	if err != nil {
@@ -52,30 +56,71 @@ func (s *source) appendBodyField(dst []string, a *policy.Attribute) ([]string, e
 	return append(dst, value), nil
 }
 
-// replay stands in for a body that was read to its end.
+// A replay stands in for a body that a rule has read, or has failed to: the request of a shadow rule goes on.
 type replay struct {
 	io.Reader
 	io.Closer
+	err error // why the body's fields cannot be read
 }
 
-func readBody(r *http.Request, limit int64) ([]byte, error) {
-	if r.ContentLength > limit {
-		return nil, tooLarge(limit)
+// parseBody sets s.body, or else the error of s.replay.
+func (s *source) parseBody(a *policy.Attribute) {
+	r := s.request
+	sent := cmp.Or(r.Body, io.ReadCloser(http.NoBody))
+	data, rest, err := readBody(sent, r.ContentLength, cmp.Or(s.gate.maxBodySize, defaultMaxBodySize))
+	if err == nil {
+		if s.body, err = body.ParseRequest(r.Header, r.URL.RawQuery, data); err != nil {
+			err = &requestError{http.StatusBadRequest, fmt.Sprintf("%s cannot be read: %v", a.Name, err)}
+		}
 	}
-	if r.Body == nil {
-		return nil, nil
+	if len(data) > 0 || err != nil {
+		s.replay = &replay{io.MultiReader(bytes.NewReader(data), rest), sent, err}
 	}
-	data, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
-	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge(over.Limit)
+}
+
+// readBody returns what it has read of sent and what follows that, also with an error.
+func readBody(sent io.Reader, length, limit int64) (data []byte, rest io.Reader, err error) {
+	if length > limit {
+		return nil, sent, tooLarge(limit)
 	}
-	switch {
+	in := &intake{Reader: sent, limit: limit}
+	data, err = io.ReadAll(in)
+	arrivingBytes.Add(-in.counted)
+	switch over, isOver := errors.AsType[*http.MaxBytesError](err); {
+	case err == nil:
+		return data, http.NoBody, nil
+	case in.size > limit:
+		return data, sent, tooLarge(limit)
+	case errors.Is(err, errTooManyBodies):
+		return data, sent, err
+	case isOver:
+		return data, failedReader{err}, tooLarge(over.Limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, &requestError{http.StatusRequestTimeout, "the body stopped arriving"}
-	case err != nil:
-		return nil, &requestError{http.StatusBadRequest, "the body is cut short or malformed"}
+		return data, failedReader{err}, &requestError{http.StatusRequestTimeout, "the body stopped arriving"}
 	}
-	return data, nil
+	return data, failedReader{err}, &requestError{http.StatusBadRequest, "the body is cut short or malformed"}
+}
+
+// An intake reads a body up to its own limit, and to that of all the bodies that are arriving.
+type intake struct {
+	io.Reader
+	limit, size int64
+	counted     int64 // its part of arrivingBytes
+}
+
+func (in *intake) Read(p []byte) (int, error) {
+	n, err := in.Reader.Read(p)
+	if in.size += int64(n); in.size > in.limit {
+		return n, tooLarge(in.limit)
+	}
+	if in.size > smallBody && err == nil {
+		grown := in.size - in.counted
+		in.counted = in.size
+		if arrivingBytes.Add(grown) > max(maxArrivingBytes, in.limit) {
+			return n, errTooManyBodies
+		}
+	}
+	return n, err
 }
 
 func tooLarge(limit int64) error {
