@@ -2,6 +2,7 @@ package policy
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -9,28 +10,24 @@ import (
 	"github.com/weir/weir/internal/override"
 )
 
-var secretName = regexp.MustCompile(`(?i)key|token|secret|passw|session|auth|credential`)
+var (
+	secretName = regexp.MustCompile(`(?i)key|token|secret|passw|session|auth|credential|cookie|bearer|^jwt$`)
+	// tokenLike finds what could be an API key or a token, under whatever name it came.
+	tokenLike = regexp.MustCompile(`[\w+/=~-]{16}`)
+)
 
-// Secret says whether a's values may be credentials: they can come from a header, a bearer token,
-// a cookie or the query, or from an attribute with a name such as api_key, token or session.
-func (a *Attribute) Secret() bool {
-	for _, other := range a.firstOf {
-		if other.Secret() {
-			return true
-		}
+// mayBeSecret says whether a value of a may be a credential, by where it can come from, by a name
+// such as api_key, or by its looks. A claim or a client's field is an identity, however it looks.
+func (a *Attribute) mayBeSecret(value string) bool {
+	switch {
+	case a.Kind == KindHeader, a.Kind == KindBearer, a.Kind == KindCookie, a.Kind == KindQuery, secretName.MatchString(a.Name):
+		return true
+	case a.Kind == KindJWT, a.Kind == KindClient, a.Kind == KindIP:
+		return false
+	case len(a.firstOf) > 0:
+		return slices.ContainsFunc(a.firstOf, func(other *Attribute) bool { return other.mayBeSecret(value) })
 	}
-	return a.Kind == KindHeader || a.Kind == KindBearer || a.Kind == KindCookie || a.Kind == KindQuery || secretName.MatchString(a.Name)
-}
-
-// SecretParts says, for each part of the named rule's key, whether it is [Attribute.Secret].
-func (p *Policy) SecretParts(rule string) []bool {
-	var secret []bool
-	if r := p.byName[rule]; r != nil {
-		for _, o := range r.key {
-			secret = append(secret, o.Secret())
-		}
-	}
-	return secret
+	return tokenLike.MatchString(value)
 }
 
 // KeyID returns a short digest that stands for a [Standing]'s Key and does not give it away.
@@ -46,9 +43,9 @@ func (p *Policy) MaskKey(rule, key string) string {
 	case len(parts) == 0:
 		return "(everyone)"
 	}
-	secret := p.SecretParts(rule)
+	r := p.byName[rule]
 	for i, part := range parts {
-		if len(secret) != len(parts) || secret[i] {
+		if r == nil || len(r.key) != len(parts) || r.key[i].mayBeSecret(part) {
 			part = mask(part)
 		}
 		parts[i] = printable(part)

@@ -67,10 +67,11 @@ func TestSecretsAreMasked(t *testing.T) {
 	const secret = "sk-live-0123456789abcdef"
 	for name, masked := range map[string]bool{
 		"header.x-id": true, "bearer": true, "cookie.s": true, "query.k": true, "api_key": true, "body.token": true, "who": true,
-		"user": false, "jwt.sub": false, "client.id": false,
+		"key": true, "user": true, "body.code": true, "path.hook": true, "alias": true,
+		"jwt.sub": false, "client.id": false, "verified": false,
 	} {
 		p := compiled(t, policy.Config{
-			Attributes: map[string][]string{"who": {"user", "bearer"}},
+			Attributes: map[string][]string{"who": {"user", "bearer"}, "alias": {"jwt.sub", "user"}, "verified": {"jwt.sub", "client.id"}},
 			Rules:      []policy.Rule{{Name: "api", Key: []string{name}, Limit: weir.MustLimit("2/s")}},
 		})
 		want := secret
@@ -79,6 +80,18 @@ func TestSecretsAreMasked(t *testing.T) {
 		}
 		if got := p.MaskKey("api", secret); got != want {
 			t.Errorf("%s: %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestOnlyWhatLooksLikeATokenIsMaskedUnderAPlainName(t *testing.T) {
+	p := compiled(t, policy.Config{Rules: []policy.Rule{{Name: "api", Key: []string{"caller"}, Limit: weir.MustLimit("2/s")}}})
+	for value, masked := range map[string]bool{
+		"0123456789ABCDEF": true, "eyJhbGciOiJIUzI1NiJ9.e30.c2ln": true, "Bearer ab+cd/ef+gh/ij+kl=": true,
+		"42": false, "ada.lovelace@example.com": false, "+447911123456": false, "2001:db8:aaaa:bbbb::/64": false,
+	} {
+		if got := p.MaskKey("api", value); (got != value) != masked {
+			t.Errorf("%s is shown as %s", value, got)
 		}
 	}
 }
