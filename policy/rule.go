@@ -76,8 +76,8 @@ func (c *costCase) cost(q *request) int64 {
 		return 1
 	}
 	if !isDigits(text) {
-		q.fail(badRequestf("the attribute %s must be a whole number and not negative, since it sets what the request costs", c.from.Name))
-		return 0
+		q.unusable(c.from.Attribute, "the attribute %s must be a whole number and not negative, since it sets what the request costs", c.from.Name)
+		return 1
 	}
 	n, _ := strconv.ParseInt(text, 10, 64) // out of range, it is the largest int64, which never fits either
 	if c.from.spelledByClient() {

@@ -59,7 +59,8 @@ jwt: {secret_file: secret.txt, from: cookie.s}
 attributes: {quota: [query.quota, jwt.quota, client.quota]}
 rules:
   - {name: a, match: {path: absent}, limit: 5/day, plans: {pro: 9/day, top: unlimited}, limit_from: quota}
-  - {name: b, match: {path: /open}, limit: unlimited, limit_from: quota}`
+  - {name: b, match: {path: /open}, limit: unlimited, limit_from: quota}
+  - {name: c, match: {path: /dear}, limit: 3/day, cost: client.weight}`
 	token := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": "ada", "quota": "lots", "exp": time.Now().Unix() + 600})
 	for _, c := range []struct {
 		src          policy.Map
@@ -74,6 +75,7 @@ rules:
 		{policy.Map{"bearer": `"plan": ["pro", "top"]`}, "5/day", "plan is given twice"},
 		{policy.Map{"cookie.s": must(token.SignedString([]byte(secret)))}, "5/day", "jwt.sub=ada"},
 		{policy.Map{"bearer": `"quota": "lots"`, "path": "/open"}, "the caller's quota cannot be used", "quota is not a limit"},
+		{policy.Map{"bearer": `"weight": "heavy"`, "path": "/dear"}, "3/day", "weight must be a whole number"},
 		// These are the request's own.
 		{policy.Map{"bearer": `"quota": 7`, "query.quota": "lots"}, "bad request", ""},
 		{policy.Map{"bearer": `"quota": 7`, "client.quota": "lots"}, "bad request", ""},
