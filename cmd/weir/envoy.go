@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -16,7 +14,7 @@ import (
 
 // envoyCommand has flags only for what envoyproxy/ratelimit has no variable for.
 type envoyCommand struct {
-	State        string        `placeholder:"DIR" help:"Without Redis: where to save limits of an hour or longer. By default nothing is saved."`
+	State        string        `placeholder:"DIR" help:"Without Redis: where to save limits of an hour or longer, or none. By default under the user's state directory."`
 	MaxMemory    byteSize      `default:"${max_memory}" help:"The most memory that counts may take in this process."`
 	StoreTimeout time.Duration `default:"10ms" help:"The longest that a descriptor with on_store_error waits for Redis."`
 	DrainDelay   time.Duration `default:"0s" help:"How long calls are still taken at shutdown, while health checks fail."`
@@ -52,6 +50,7 @@ func (c *envoyCommand) Run() (err error) {
 	defer func() { err = errors.Join(err, stores.close(log)) }()
 	options := process.Options{
 		Log: log, Store: stores.memory, LocalStore: stores.memory, StoreHealth: stores.health,
+		Configured:      func(lastingRule string) error { return stores.startSaving(lastingRule, log) },
 		FailoverTimeout: c.StoreTimeout, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
 	}
 	if stores.redis != nil {
@@ -61,25 +60,18 @@ func (c *envoyCommand) Run() (err error) {
 }
 
 func (c *envoyCommand) open(settings *process.Settings, log *slog.Logger) (*stores, error) {
-	flags := storeFlags{Store: "memory", State: cmp.Or(c.State, "none"), MaxMemory: c.MaxMemory, StoreTimeout: c.StoreTimeout}
-	shared := settings.UsesRedis()
-	if shared && !strings.EqualFold(flags.State, "none") {
-		return nil, errors.New("--state is for the memory store; Redis keeps its own counts")
+	flags := storeFlags{Store: "memory", State: c.State, MaxMemory: c.MaxMemory, StoreTimeout: c.StoreTimeout}
+	if !settings.UsesRedis() {
+		log.Warn("REDIS_URL is not set, so this process counts alone, in memory")
+		return flags.open(settings.Identity(), log)
 	}
+	if c.State != "" && !strings.EqualFold(c.State, "none") {
+		return nil, errStateOnRedis
+	}
+	flags.State = "none"
 	s, err := flags.open("", log)
-	if err != nil {
-		return nil, err
-	}
-	if shared {
+	if err == nil {
 		s.redis, err = settings.DialRedis(log)
-		return s, err
 	}
-	log.Warn("REDIS_URL is not set, so this process counts alone, in memory")
-	if s.counts != nil {
-		if err := s.counts.Save(true); err != nil {
-			return nil, fmt.Errorf("--state: %w", err)
-		}
-		s.keepSaving(log)
-	}
-	return s, nil
+	return s, err
 }

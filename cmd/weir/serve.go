@@ -40,7 +40,7 @@ func (c *serveCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := stores.startSaving(policies.Current(), log); err != nil {
+	if err := stores.startSaving(lastingRule(policies.Current()), log); err != nil {
 		return err
 	}
 	if c.Demo {

@@ -26,8 +26,10 @@ type stores struct {
 	options []policy.Option
 	limiter []weir.Option // the same, for a limiter outside the policy
 
-	stopSaving func() // nil until keepSaving
+	stopSaving func() // nil until startSaving
 }
+
+var errStateOnRedis = errors.New("--state is for the memory store; Redis keeps its own counts")
 
 // open opens the stores. identity names the rules, for the default state directory.
 func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err error) {
@@ -38,7 +40,7 @@ func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err erro
 	case f.StoreTimeout <= 0:
 		return nil, errors.New("--store-timeout must be more than 0")
 	case shared && f.State != "" && !stateless:
-		return nil, errors.New("--state is for the memory store; Redis keeps its own counts")
+		return nil, errStateOnRedis
 	case shared || stateless:
 		s.memory = weir.NewMemoryStore(capped)
 	default:
@@ -68,32 +70,34 @@ func (f storeFlags) open(identity string, log *slog.Logger) (s *stores, err erro
 	return s, nil
 }
 
-// startSaving fails if pol has lasting limits and they cannot be saved.
-func (s *stores) startSaving(pol *policy.Policy, log *slog.Logger) error {
+// startSaving saves until close, and so also in a drain, which may end in a kill.
+// If some rule is lasting, it fails unless the counts can be saved.
+func (s *stores) startSaving(lastingRule string, log *slog.Logger) error {
 	if s.counts == nil {
 		return nil
 	}
-	if i := slices.IndexFunc(pol.Rules(), isLasting); i >= 0 {
+	if lastingRule != "" {
 		if err := s.counts.Save(true); err != nil {
 			s.counts = nil
 			return fmt.Errorf("rule %q has to survive a restart, and its counts cannot be saved: %w; "+
-				"give another directory with --state DIR, or accept fresh budgets at each start with --state none", pol.Rules()[i].Name, err)
+				"give another directory with --state DIR, or accept fresh budgets at each start with --state none", lastingRule, err)
 		}
 		log.Info("saving counts", "directory", s.dir.Path)
 	}
-	s.keepSaving(log)
-	return nil
-}
-
-// keepSaving saves until close, and so also in a drain, which may end in a kill.
-func (s *stores) keepSaving(log *slog.Logger) {
 	ctx, stop := context.WithCancel(context.Background())
 	s.stopSaving = stop
 	go s.counts.Keep(ctx, log)
+	return nil
 }
 
-func isLasting(r policy.Rule) bool {
-	return r.Limit.Lasting() || r.BlockFor >= time.Hour || slices.ContainsFunc(slices.Collect(maps.Values(r.Plans)), weir.Limit.Lasting)
+// lastingRule names a rule whose counts have to survive a restart, or is "".
+func lastingRule(pol *policy.Policy) string {
+	for _, r := range pol.Rules() {
+		if r.Limit.Lasting() || r.BlockFor >= time.Hour || slices.ContainsFunc(slices.Collect(maps.Values(r.Plans)), weir.Limit.Lasting) {
+			return r.Name
+		}
+	}
+	return ""
 }
 
 // health returns why the shared store is down, or nil.

@@ -29,6 +29,7 @@ spec:
             - {name: WEIR_API, value: ":8081"}
             - {name: WEIR_ADMIN, value: ":9090"}
             - {name: WEIR_LOG_FORMAT, value: json}
+            - {name: WEIR_MAX_CONNECTIONS, value: "3000"} # each may take 110 KB of the memory limit below
             - name: WEIR_STORE # Redis, without which each replica would count alone
               valueFrom: {secretKeyRef: {name: weir, key: store}}
             - name: WEIR_API_TOKEN

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -29,6 +30,16 @@ type Config struct {
 
 // Domains returns the names of the domains, sorted.
 func (c *Config) Domains() []string { return slices.Sorted(maps.Keys(c.domains)) }
+
+// LastingRule names a descriptor whose counts have to survive a restart, or is "".
+func (c *Config) LastingRule() string {
+	for _, r := range c.rules {
+		if r.count > 0 && rls.Period(r.unit) >= time.Hour || slices.ContainsFunc(r.limits, weir.Limit.Lasting) {
+			return r.path
+		}
+	}
+	return ""
+}
 
 // A document is one domain's descriptors as they were written, in YAML or in a resource.
 type document struct {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"strconv"
@@ -73,12 +74,16 @@ func (g grpcSettings) loadTLS() (*tls.Config, error) {
 	return config, nil
 }
 
-func (g grpcSettings) listen(ctx context.Context) (net.Listener, error) {
-	if g.Socket == "" {
-		return new(net.ListenConfig).Listen(ctx, "tcp", hostPort(g.Host, g.Port))
+func (g grpcSettings) listen(ctx context.Context, log *slog.Logger) (net.Listener, error) {
+	if g.Socket != "" {
+		removeIfStale(ctx, g.Socket)
+		return new(net.ListenConfig).Listen(ctx, "unix", g.Socket)
 	}
-	removeIfStale(ctx, g.Socket)
-	return new(net.ListenConfig).Listen(ctx, "unix", g.Socket)
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", hostPort(g.Host, g.Port))
+	if err != nil {
+		return nil, err
+	}
+	return server.LimitConnections(socket, server.DefaultMaxConnections(), log.With("listener", "grpc")), nil
 }
 
 // removeIfStale removes a socket that a killed process left behind.

@@ -48,7 +48,7 @@ func launch(t *testing.T, variables ...string) *instance {
 	dir := t.TempDir()
 	must(t, os.Symlink(weirtest.Binary(t), filepath.Join(dir, "ratelimit")))
 	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "ratelimit"))
-	cmd.Env = slices.Concat(loopback, []string{"RUNTIME_ROOT=" + dir}, variables)
+	cmd.Env = slices.Concat(loopback, []string{"RUNTIME_ROOT=" + dir, "XDG_STATE_HOME=" + t.TempDir()}, variables)
 	return &instance{Server: weirtest.Launch(t, cmd), t: t}
 }
 

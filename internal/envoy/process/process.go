@@ -3,6 +3,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -27,6 +28,8 @@ type Options struct {
 	Store       weir.Store
 	LocalStore  *weir.MemoryStore // for an outage of Store
 	StoreHealth func() error      // why Store is down, or nil
+	// Configured is called before any call is served, with the first configuration's [envoy.Config.LastingRule].
+	Configured func(lastingRule string) error
 
 	FailoverTimeout time.Duration // see [envoy.Options]
 	DrainDelay      time.Duration // how long calls are still taken once health checks fail
@@ -67,8 +70,11 @@ func Run(ctx context.Context, settings *Settings, options Options) error {
 	if err := follow(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
+	if err := options.Configured(cmp.Or(p.service.Config(), new(envoy.Config)).LastingRule()); err != nil {
+		return err
+	}
 
-	socket, err := p.GRPC.listen(ctx)
+	socket, err := p.GRPC.listen(ctx, p.log)
 	if err != nil {
 		return fmt.Errorf("starting the grpc listener: %w", err)
 	}

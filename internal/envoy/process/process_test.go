@@ -110,9 +110,9 @@ func TestCallsAreTakenDuringTheDrainDelay(t *testing.T) {
 	want(t, "admitted", in.passes("a", 3), 2)
 }
 
-func TestCountsAreSavedOnlyWithState(t *testing.T) {
+func TestLongCountsSurviveARestartUnlessStateIsNone(t *testing.T) {
 	t.Parallel()
-	for state, afterRestart := range map[string]int{"": 2, t.TempDir(): 0} {
+	for state, afterRestart := range map[string]int{"": 0, t.TempDir(): 0, "none": 2} {
 		variables := []string{configured(t, shop(2)), "WEIR_STATE=" + state, "XDG_STATE_HOME=" + t.TempDir()}
 		in := start(t, variables...)
 		want(t, "admitted", in.passes("a", 3), 2)
@@ -120,4 +120,5 @@ func TestCountsAreSavedOnlyWithState(t *testing.T) {
 		want(t, "exit code", in.Wait(), 0)
 		want(t, "admitted after a restart", start(t, variables...).passes("a", 3), afterRestart)
 	}
+	launch(t, configured(t, shop(2)), "XDG_STATE_HOME="+weirtest.File(t, "file", "")).wantFailedStart("shop.user", "--state none")
 }

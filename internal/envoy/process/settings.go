@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -117,6 +118,15 @@ func oneOf(value string, choices ...string) bool {
 }
 
 func (s *Settings) usesXDS() bool { return oneOf(s.ConfigType, "GRPC_XDS_SOTW") }
+
+// Identity names where the configuration comes from, alike from one start to the next.
+func (s *Settings) Identity() string {
+	if s.usesXDS() {
+		return "xds " + s.XDS.Server + " " + s.XDS.NodeID
+	}
+	path, _ := filepath.Abs(s.Files.directory()) // with no working directory, loading it fails too
+	return "envoy " + path
+}
 
 func (s *Settings) validate() (err error) {
 	a, g, r, x := s.Absent, s.GRPC, s.Redis, s.XDS
