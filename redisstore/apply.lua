@@ -21,6 +21,7 @@ if clock < earliest or clock > latest then return reply[1] end
 
 local values = call('MGET', unpack(KEYS))
 local keepUntil = {} -- for the values to write
+local WRITTEN = true -- in place of a value that has changed in Redis
 
 -- A key expires just after the end of the tick in which its state ends,
 -- so that most writes to a busy key can leave its expiry alone.
@@ -29,30 +30,14 @@ local function lifetime(ends)
   return floor((ends - ends % TICK + TICK - clock) / 1e6) + spare
 end
 
--- A span of time is a pair: whole microseconds, less a remainder in parts of 1/count.
--- bucketWait returns how long after from a bucket's level is at most the span (room, roomRem).
-local function bucketWait(ends, rem, from, room, roomRem)
-  local wait = ends - from - room
-  if roomRem > rem then wait = wait + 1 end
-  if wait < 0 or ends <= from then return 0 end
-  return wait
-end
-
-local function bucketCharge(ends, rem, from, cost, costRem, count)
-  if ends <= from then ends, rem = from, 0 end
-  ends, rem = ends + cost, rem + costRem
-  if rem >= count then ends, rem = ends - 1, rem - count end
-  if ends >= HORIZON then return HORIZON, 0 end
-  return ends, rem
-end
-
 -- Lua makes each function anew on every call, which costs more than a plain op does.
 local step
 local function makeStep()
   --[[step.lua]]
 end
 
-local form, plain, count, period, capacity, cost, costRem, room, roomRem = 0
+local form, plain, count, period, capacity, limit, cost, costRem, room, roomRem = 0
+local replies = 1
 for at = first, #ops, 12 do
   local key, ledger, nextForm, following, times = read('<HHI4HH', ops, at)
   if nextForm ~= form then
@@ -60,43 +45,53 @@ for at = first, #ops, 12 do
     if plain then
       count, period, capacity = read('<ddd', forms, form + 7)
       cost, costRem, room, roomRem = read('<dddd', forms, form + 71)
+      limit = forms:sub(form + 7, form + 30)
     end
   end
+  local value = values[key]
+  if value == WRITTEN then
+    value = call('GET', KEYS[key])
+    values[key] = value
+  end
 
-  -- A plain op is a lone take from a token bucket. If the key has nothing
-  -- but a bucket of that limit, all the repeats of the op are one step.
-  local value, native, written, ends, rem = values[key], plain, 0, 0, 0
+  -- A plain op is a lone take from a token bucket. If the key has nothing but a bucket of that limit,
+  -- all the repeats of the op are one step. Lua hashes each byte of each string that it makes,
+  -- so this makes one short string, and it calls no function that it can do without.
+  local native, tag, written, ends, rem, every, per, burst = plain, 0, 0, 0
   if plain and value then
-    native = #value == 49
-    if native then
-      local tag, every, per, burst
-      tag, written, ends, rem, every, per, burst = read('<Bdddddd', value)
-      native = tag == BUCKET and (ends <= clock or every == count and per == period and burst == capacity)
-    end
+    if #value == 49 then tag, written, ends, rem, every, per, burst = read('<Bdddddd', value) end
+    native = tag == BUCKET and (ends <= clock or every == count and per == period and burst == capacity)
   end
   if native then
     local now, admitted, ended = written > clock and written or clock, 0, ends
-    while admitted < times and bucketWait(ends, rem, now, room, roomRem) == 0 do
-      ends, rem = bucketCharge(ends, rem, now, cost, costRem, count)
-      admitted = admitted + 1
+    if ends <= now then ends, rem = now, 0 end
+    while admitted < times and ends - now + (roomRem > rem and 1 or 0) <= room do
+      admitted, ends, rem = admitted + 1, ends + cost, rem + costRem
+      if rem >= count then ends, rem = ends - 1, rem - count end
     end
+    local charged
     if admitted > 0 then
-      local charged = pack('<Bdddddd', BUCKET, now, ends, rem, count, period, capacity)
-      if ends - ended < TICK - ended % TICK and not keepUntil[key] then
-        call('SETRANGE', KEYS[key], '0', charged)
+      if ends >= HORIZON then ends, rem = HORIZON, 0 end
+      charged = pack('<ddd', now, ends, rem)
+      if ends - ended < TICK - ended % TICK and not keepUntil[key] and every == count and per == period and burst == capacity then
+        call('SETRANGE', KEYS[key], '1', charged)
+        values[key] = WRITTEN
       else
-        keepUntil[key] = ends
+        values[key], keepUntil[key] = 'B' .. charged .. limit, ends
       end
-      values[key] = charged
     end
-    local n = #reply
-    reply[n + 1], reply[n + 2] = value or '', admitted == 1 and '\129' or string.char(128 + admitted)
+    replies = replies + 2
+    if charged and times == 1 then
+      reply[replies - 1], reply[replies] = 'C', charged
+    else
+      reply[replies - 1], reply[replies] = value or '', string.char(128 + admitted)
+    end
   else
     step = step or makeStep()
-    if times > 1 and forms:byte(form) == JOINABLE then
-      step(key, ledger, form, following, times)
-    else
-      for _ = 1, times do step(key, ledger, form, following) end
+    local joined = times > 1 and forms:byte(form) == JOINABLE and times
+    for _ = 1, joined and 1 or times do
+      replies = replies + 1
+      reply[replies] = step(key, ledger, form, following, joined)
     end
   end
 end

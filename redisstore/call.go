@@ -10,10 +10,12 @@ import (
 
 // A call is the requests that one run of the script decides.
 type call struct {
+	slot             uint16
 	runs             []run
 	earliest, latest algo.Micros
 	keys             []string
-	keyUses          map[string]keyUse
+	uses             []keyUse    // of each of the keys
+	chains           [256]uint16 // by the hash of a digest, the place of the latest key that has it
 	ops, forms       []byte
 	formStarts       []int
 }
@@ -26,8 +28,8 @@ type run struct {
 }
 
 type keyUse struct {
-	place uint16 // in KEYS
 	run   int32  // the latest one that has the key
+	chain uint16 // the place of the previous key in its chain, or 0
 }
 
 // add appends a request. offset turns its deadline into a time on Redis's clock.
@@ -37,12 +39,16 @@ func (c *call) add(r *request, offset algo.Micros) {
 	r.next = nil
 	at := len(c.ops)
 	for i, op := range r.ops {
-		key, known := c.keyUses[string(op.key)]
-		if known && len(r.ops) == 1 && c.repeat(&c.runs[key.run], r) {
+		key, known := c.place(op.key, op.hash)
+		use, ledger := &c.uses[key-1], uint16(0)
+		if known && len(r.ops) == 1 && c.repeat(&c.runs[use.run], r) {
 			return
 		}
-		c.ops = binary.LittleEndian.AppendUint16(c.ops, c.use(op.key, key))
-		c.ops = binary.LittleEndian.AppendUint16(c.ops, c.use(op.ledger, c.keyUses[string(op.ledger)]))
+		if use.run = int32(len(c.runs)); op.ledger != nil {
+			ledger, _ = c.place(op.ledger, op.hash)
+		}
+		c.ops = binary.LittleEndian.AppendUint16(c.ops, key)
+		c.ops = binary.LittleEndian.AppendUint16(c.ops, ledger)
 		c.ops = binary.LittleEndian.AppendUint32(c.ops, uint32(c.formPlace(op.form)))
 		c.ops = binary.LittleEndian.AppendUint16(c.ops, uint16(len(r.ops)-1-i))
 		c.ops = binary.LittleEndian.AppendUint16(c.ops, 1)
@@ -67,20 +73,16 @@ func (c *call) repeat(u *run, r *request) bool {
 	return true
 }
 
-// use returns a key's place, given its use so far. The key stays in its request's buffer.
-func (c *call) use(key []byte, use keyUse) uint16 {
-	if key == nil {
-		return 0
+// place returns a key's place in KEYS, from 1, and whether it was there already. The key stays in its request's buffer.
+func (c *call) place(key []byte, hash byte) (place uint16, known bool) {
+	for place = c.chains[hash]; place != 0; place = c.uses[place-1].chain {
+		if c.keys[place-1] == string(key) {
+			return place, true
+		}
 	}
-	if use.place == 0 {
-		c.keys = append(c.keys, unsafe.String(&key[0], len(key)))
-		use.place = uint16(len(c.keys))
-	}
-	if c.keyUses == nil {
-		c.keyUses = map[string]keyUse{}
-	}
-	c.keyUses[c.keys[use.place-1]] = keyUse{use.place, int32(len(c.runs))}
-	return use.place
+	c.keys, c.uses = append(c.keys, unsafe.String(&key[0], len(key))), append(c.uses, keyUse{chain: c.chains[hash]})
+	c.chains[hash] = uint16(len(c.keys))
+	return c.chains[hash], false
 }
 
 func (c *call) formPlace(form []byte) int {
@@ -103,12 +105,12 @@ func (c *call) reset(inUse bool) []run {
 		*c = call{}
 		return runs
 	}
-	clear(c.keyUses)
+	c.chains, c.uses = [256]uint16{}, c.uses[:0]
 	c.runs, c.keys, c.ops, c.forms, c.formStarts = c.runs[:0], c.keys[:0], c.ops[:0], c.forms[:0], c.formStarts[:0]
 	return runs
 }
 
-// finishAll gives every request of the runs the same answers or error.
+// finishAll gives every request of the runs the error or, with none, has it sent again.
 func finishAll(runs []run, clock algo.Micros, err error) {
 	for _, u := range runs {
 		for r := u.first; r != nil; {

@@ -55,16 +55,23 @@ func Dial(option rueidis.ClientOption, opts ...Option) (*Store, error) {
 	}
 	if s.route.Load().client == nil {
 		s.log.Warn("Redis is unavailable; each limit follows its on_store_error", "error", err)
-		s.goroutines.Go(func() {
-			for s.sleep(reconnectEvery) {
-				if s.connect(option) == nil {
-					s.log.Info("Redis is reached; limits are shared")
-					return
-				}
-			}
-		})
+		s.goroutines.Go(func() { s.keepConnecting(option) })
 	}
 	return s, nil
+}
+
+// keepConnecting tries until it reaches a Redis that was down at the start.
+func (s *Store) keepConnecting(option rueidis.ClientOption) {
+	for told := false; s.sleep(reconnectEvery); {
+		switch err := s.connect(option); {
+		case err == nil:
+			s.log.Info("Redis is reached; limits are shared")
+			return
+		case isMisconfigured(err) && !told:
+			s.log.Error("Redis refuses these settings; limits are not shared", "error", err)
+			told = true
+		}
+	}
 }
 
 func (s *Store) connect(option rueidis.ClientOption) error {
@@ -112,6 +119,13 @@ func (s *Store) attach(client rueidis.Client) {
 	}
 }
 
+// ask runs a command that is no decision.
+func ask(ctx context.Context, client rueidis.Client, command rueidis.Completed) rueidis.RedisResult {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return client.Do(ctx, command)
+}
+
 // sleep reports whether the store is still open after d.
 func (s *Store) sleep(d time.Duration) bool {
 	select {
@@ -125,9 +139,7 @@ func (s *Store) sleep(d time.Duration) bool {
 // replan gives each primary of a Cluster a lane. The client does the routing, so
 // a plan that is out of date only lets one primary's trouble touch another's keys.
 func (s *Store) replan(old *route) *route {
-	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
-	defer cancel()
-	ranges, err := old.client.Do(ctx, old.client.B().ClusterSlots().Build()).ToArray()
+	ranges, err := ask(s.ctx, old.client, old.client.B().ClusterSlots().Build()).ToArray()
 	if err != nil {
 		return old
 	}
@@ -178,9 +190,7 @@ func (r *route) aimProbes(n int) {
 
 // warnOfEviction is silent if the server will not say.
 func (s *Store) warnOfEviction(client rueidis.Client) {
-	ctx, cancel := context.WithTimeout(s.ctx, callTimeout)
-	defer cancel()
-	info, _ := client.Do(ctx, client.B().Info().Section("memory").Build()).ToString()
+	info, _ := ask(s.ctx, client, client.B().Info().Section("memory").Build()).ToString()
 	field := func(name string) string {
 		_, rest, _ := strings.Cut(info, "\n"+name+":")
 		value, _, _ := strings.Cut(rest, "\r")

@@ -88,6 +88,15 @@ func TestStoreOpensWhileRedisIsDown(t *testing.T) {
 	}
 }
 
+func TestWrongPasswordIsLoggedIfRedisComesUpLater(t *testing.T) {
+	t.Parallel()
+	server, log := redistest.Start(t, "--requirepass", "right"), new(logbook)
+	server.Kill()
+	open(t, "redis://:wrong@"+server.Addr, log.option())
+	server.Restart()
+	eventually(t, "the cause in the log", func() bool { return log.count("WRONGPASS") == 1 })
+}
+
 func TestEvictionIsWarnedOf(t *testing.T) {
 	t.Parallel()
 	for policy, want := range map[string]int{"noeviction": 0, "volatile-lru": 1, "allkeys-random": 1} {

@@ -25,7 +25,10 @@ const (
 )
 
 // encodedOp is an op's parts, as slices of its request's buffer.
-type encodedOp struct{ key, ledger, form []byte }
+type encodedOp struct {
+	key, ledger, form []byte
+	hash              byte // of its digest
+}
 
 // encode fills r with ops, given an estimate of the time on Redis's clock.
 func (r *request) encode(prefix string, ops []weir.Op, now algo.Micros) {
@@ -38,7 +41,7 @@ func (r *request) encode(prefix string, ops []weir.Op, now algo.Micros) {
 			r.digest = digestOf(op.Key)
 		}
 		l := op.Limit.Numbers()
-		var e encodedOp
+		e := encodedOp{hash: r.digest[0] + r.digest[1]<<3 + r.digest[2]<<6}
 		from := len(b)
 		b = appendKey(b, prefix, &r.digest, stateKey, op.Name)
 		e.key = cut(from)

@@ -13,6 +13,9 @@ func (s *Store) Skew(d time.Duration) {
 	s.route.Load().lanes[0].offset.Store(started.Add(d).UnixMicro())
 }
 
+// Queued returns how many decisions wait for the first primary.
+func (s *Store) Queued() int { return len(s.route.Load().lanes[0].queue) }
+
 // SlotOf returns the slot that the store reckons one of its keys to be in.
 func SlotOf(key string) uint16 {
 	var d digest

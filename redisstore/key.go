@@ -1,9 +1,9 @@
 package redisstore
 
 import (
-	"crypto/sha256"
 	"encoding/base64"
-	"unsafe"
+
+	"github.com/weir/weir/internal/override"
 )
 
 // formatVersion is part of every key. It rises when stored values change their meaning.
@@ -13,8 +13,8 @@ const formatVersion = "1"
 type digest [22]byte
 
 func digestOf(key string) (d digest) {
-	sum := sha256.Sum256(unsafe.Slice(unsafe.StringData(key), len(key)))
-	base64.RawURLEncoding.Encode(d[:], sum[:16])
+	id := override.IDOf(key)
+	base64.RawURLEncoding.Encode(d[:], id[:])
 	return d
 }
 

@@ -19,10 +19,14 @@ const (
 	maxDecisions = 128     // in one batch
 	queueLength  = 1 << 15 // past it, decisions fail at once
 
-	callTimeout    = 500 * time.Millisecond // at least; it only frees a worker, since callers keep their own time
-	directWithin   = 100 * time.Millisecond // the longest that a caller may be deaf to cancellation
-	probeWhileDown = 50 * time.Millisecond
-	probeWhileIdle = time.Second
+	quietAfter = 4 // batches of one decision
+
+	// A worker lets other goroutines run until it has this many decisions, or its first is this old.
+	enoughDecisions  = 64
+	longestGathering = algo.Micros(500)
+
+	callTimeout  = 500 * time.Millisecond // at least; it only frees a worker, since callers keep their own time
+	directWithin = 100 * time.Millisecond // the longest that a caller may be deaf to cancellation
 )
 
 var (
@@ -40,8 +44,9 @@ type lane struct {
 	cluster bool
 	queue   chan *request
 
-	lone   atomic.Bool // whether the last batch had one decision, on a client that Dial set up
-	direct struct {
+	gathering sync.Mutex
+	singles   atomic.Int32 // how many batches in a row had one decision
+	direct    struct {
 		sync.Mutex
 		batch
 	}
@@ -74,7 +79,8 @@ func (l *lane) do(ctx context.Context, r *request) error {
 	if err := ctx.Err(); err != nil {
 		return notApplied(err)
 	}
-	if r.phase.Store(queued); l.lone.Load() && r.deadline-r.begun <= algo.Span(directWithin) && l.direct.TryLock() {
+	r.phase.Store(queued)
+	if l.isQuiet() && l.store.owned && !l.cluster && r.deadline-r.begun <= algo.Span(directWithin) && l.direct.TryLock() {
 		l.sendDirectly(ctx, r)
 		l.direct.Unlock()
 	} else {
@@ -121,23 +127,45 @@ func (l *lane) sendDirectly(ctx context.Context, r *request) {
 
 func (l *lane) work() {
 	var b batch
-	for {
-		select {
-		case r := <-l.queue:
-			l.gather(&b, r)
-			sent := b.decisions
-			err := l.sendPatiently(&b)
-			if l.lone.Store(sent == 1 && l.store.owned && !l.cluster); err == nil && sent > 1 {
-				// The callers just woken are likely to be back, and make the next batch fuller.
-				runtime.Gosched()
-			}
-		case <-l.store.ctx.Done():
-			return
+	for l.awaitBatch(&b) {
+		if b.decisions > 1 {
+			l.singles.Store(0)
+		} else if !l.isQuiet() {
+			l.singles.Add(1)
 		}
+		_ = l.sendPatiently(&b) // its requests have the error
 	}
 }
 
-// gather fills b with r and what else is waiting. It never waits for more, so a lone caller pays one round trip.
+// isQuiet reports whether decisions have been coming one at a time.
+func (l *lane) isQuiet() bool { return l.singles.Load() >= quietAfter }
+
+// awaitBatch fills b, and reports whether the store is still open. One worker does so at a time.
+func (l *lane) awaitBatch(b *batch) bool {
+	l.gathering.Lock()
+	defer l.gathering.Unlock()
+	select {
+	case r := <-l.queue:
+		if !l.isQuiet() {
+			l.yield(r.begun + longestGathering)
+		}
+		l.gather(b, r)
+		return true
+	case <-l.store.ctx.Done():
+		return false
+	}
+}
+
+// yield lets goroutines that are ready to run go first, for as long as they bring more
+// decisions, since a call costs as much as ten of those. On an idle processor it takes no time.
+func (l *lane) yield(until algo.Micros) {
+	for seen := -1; seen < len(l.queue) && len(l.queue) < enoughDecisions && localNow() < until; {
+		seen = len(l.queue)
+		runtime.Gosched()
+	}
+}
+
+// gather fills b with r and what else is waiting.
 func (l *lane) gather(b *batch, r *request) {
 	now := localNow()
 	for ops := 0; ; {
@@ -162,6 +190,14 @@ func (l *lane) gather(b *batch, r *request) {
 	}
 }
 
+// close fails the decisions that its stopped workers have left in the queue.
+func (l *lane) close() {
+	l.down.Store(&ErrClosed)
+	for len(l.queue) > 0 {
+		(<-l.queue).finish("", 0, ErrClosed)
+	}
+}
+
 func (l *lane) add(b *batch, r *request) {
 	offset := algo.Micros(l.offset.Load())
 	if l.store.clock != nil {
@@ -170,63 +206,4 @@ func (l *lane) add(b *batch, r *request) {
 	b.callFor(r.slot).add(r, offset)
 	b.decisions++
 	b.timeout = max(b.timeout, (r.deadline - r.begun).Duration())
-}
-
-// hear records a good reply to a call that was sent at the given local time.
-func (l *lane) hear(clock, sent algo.Micros) {
-	now := localNow()
-	l.heard.Store(int64(now))
-	// The true offset lies between these two. Keep the best lower bound, unless the clock has stepped back.
-	if least, most, known := clock-now, clock-sent, algo.Micros(l.offset.Load()); least > known || most < known {
-		l.offset.Store(int64(least))
-	}
-	if l.down.Load() != nil && l.down.Swap(nil) != nil && l.logged.Swap(false) {
-		l.store.log.Info("Redis is back; limits are shared again")
-	}
-}
-
-// fail holds the primary to be down until it gives a good reply.
-func (l *lane) fail(cause error, at digest) {
-	if l.down.Load() != nil || !l.down.CompareAndSwap(nil, new(notApplied(cause))) {
-		return
-	}
-	l.probeAt.Store(&at)
-	select {
-	case l.wentDown <- struct{}{}:
-	default:
-	}
-	// A server that keeps coming and going is logged every few seconds, not each time.
-	if now := localNow(); int64(now) >= l.quietTil.Load() {
-		l.quietTil.Store(int64(now + algo.Span(5*time.Second)))
-		l.logged.Store(true)
-		l.store.log.Warn("Redis is unavailable; each limit follows its on_store_error", "error", cause)
-	}
-}
-
-// watch probes the primary: often while it is down, and now and then while no decision does.
-func (l *lane) watch() {
-	for {
-		wait := probeWhileIdle
-		if l.down.Load() != nil {
-			wait = probeWhileDown
-		}
-		select {
-		case <-l.store.ctx.Done():
-			return
-		case <-l.wentDown:
-		case <-time.After(wait):
-		}
-		if l.down.Load() != nil || localNow()-algo.Micros(l.heard.Load()) >= algo.Span(probeWhileIdle) {
-			_ = l.probe() // it marks the lane up or down
-		}
-	}
-}
-
-// probe runs the script with no ops. Redis refuses that too if it cannot take writes.
-func (l *lane) probe() error {
-	var b batch
-	c := b.callFor(0)
-	c.start()
-	c.keys = []string{string(appendKey(nil, l.store.prefix, l.probeAt.Load(), stateKey, ""))}
-	return l.sendPatiently(&b)
 }

@@ -69,19 +69,13 @@ func (o *overrides) poll(wasFailing bool) (failing bool) {
 	return err != nil
 }
 
-func (o *overrides) lane(r *route) *lane {
-	if r.bySlot != nil {
-		return r.lanes[r.bySlot[o.tag.slot()]]
-	}
-	return r.lanes[0]
-}
-
 // down returns why the server that has the overrides is held to be down, or nil.
 func (o *overrides) down(r *route) error {
 	if r.client == nil {
 		return r.err
 	}
-	if err := o.lane(r).down.Load(); err != nil {
+	l, _ := r.laneOf(&o.tag)
+	if err := l.down.Load(); err != nil {
 		return *err
 	}
 	return nil
@@ -92,13 +86,8 @@ func (o *overrides) Now() time.Time {
 	if r.client == nil {
 		return time.Now()
 	}
-	return time.UnixMicro(int64(o.store.estimate(o.lane(r), localNow())))
-}
-
-func ask(ctx context.Context, client rueidis.Client, command rueidis.Completed) rueidis.RedisResult {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return client.Do(ctx, command)
+	l, _ := r.laneOf(&o.tag)
+	return time.UnixMicro(int64(o.store.estimate(l, localNow())))
 }
 
 func (o *overrides) Write(ctx context.Context, t *override.Table, changes []override.Entry) error {

@@ -41,6 +41,9 @@ type batch struct {
 }
 
 func (b *batch) callFor(slot uint16) *call {
+	if b.used > 0 && b.calls[b.used-1].slot == slot {
+		return b.calls[b.used-1]
+	}
 	c := b.bySlot[slot]
 	if c == nil {
 		if b.bySlot == nil {
@@ -50,7 +53,7 @@ func (b *batch) callFor(slot uint16) *call {
 			b.calls = append(b.calls, new(call))
 		}
 		c = b.calls[b.used]
-		b.bySlot[slot] = c
+		b.bySlot[slot], c.slot = c, slot
 		b.used++
 	}
 	return c

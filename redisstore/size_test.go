@@ -11,7 +11,7 @@ import (
 
 func TestADecisionOfTooManyChecksChargesNothing(t *testing.T) {
 	t.Parallel()
-	lim := strict(t, open(t, redistest.Start(t).URL()), "1/hour")
+	lim := strict(t, open(t, redistest.Start(t).URL()), "1/hour sliding-log") // two keys for each check
 	checks := make([]weir.Check, 2049)
 	for i := range checks {
 		checks[i] = lim.Check(strconv.Itoa(i), 1)

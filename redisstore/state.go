@@ -18,6 +18,9 @@ const (
 	marksTag  = 'M' // then the end of a pause, the refunded time and the epoch
 	// noteTag is only in replies: what algo.Outline needs of a ledger.
 	noteTag = 'N'
+	// chargedTag is only in replies, as the whole answer to a plain op that was admitted: the time, and the bucket's end and remainder.
+	chargedTag  = 'C'
+	chargedSize = 25
 )
 
 var sectionSizes = [256]int{bucketTag: 49, windowTag: 65, ledgerTag: 33, marksTag: 41, noteTag: 25}
@@ -44,6 +47,9 @@ func (s section) time(i int) algo.Micros { return algo.Micros(s.number(i)) }
 
 // cutAnswer cuts the next op's state and outcome from a reply. The answer is empty if the reply is malformed.
 func cutAnswer(reply string) (answer, rest string) {
+	if len(reply) >= chargedSize && reply[0] == chargedTag {
+		return reply[:chargedSize], reply[chargedSize:]
+	}
 	for n := 0; n < len(reply); n += sectionSizes[reply[n]] {
 		if sectionSizes[reply[n]] == 0 {
 			return reply[:n+1], reply[n+1:]
@@ -57,6 +63,10 @@ func outcome(answer string) byte { return answer[len(answer)-1] }
 // report sets each op's result from its answer.
 // ahead is how many repeats of the op came before it.
 func report(ops []weir.Op, answers string, ahead int, clock algo.Micros) {
+	if answers[0] == chargedTag {
+		reportCharged(&ops[0], section(answers))
+		return
+	}
 	if admitted := int(outcome(answers)) - runAdmitted; admitted >= 0 {
 		reportTake(&ops[0], answers, clock, min(ahead, admitted), ahead < admitted, true)
 		return
@@ -76,6 +86,13 @@ func report(ops []weir.Op, answers string, ahead int, clock algo.Micros) {
 			op.Result = weir.Result{OK: outcome(answer) == fits}
 		}
 	}
+}
+
+func reportCharged(op *weir.Op, s section) {
+	l, now, bucket := op.Limit.Numbers(), s.time(0), algo.Bucket{Until: s.time(1), Rem: s.number(2)}
+	used := bucket.Used(&l, now)
+	op.Receipt = weir.Receipt{ID: op.Receipt.ID, Amount: op.Amount, At: int64(now), Until: int64(bucket.Until), Rem: bucket.Rem}
+	op.Result = weir.Result{OK: true, Used: used, Remaining: max(l.Capacity-op.Reserve-used, 0), ResetAfter: (bucket.Until - now).Duration()}
 }
 
 // reportTake repeats the script's step on the state that it found, to work out the numbers.

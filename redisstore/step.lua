@@ -1,5 +1,5 @@
 -- step.lua is the body of a function that apply.lua calls only if a batch has an op that
--- is not plain. It returns the function that applies any one op and appends its answer.
+-- is not plain. It returns the function that applies any one op and returns its answer.
 
 local TAKE, REFUND, SURCHARGE, WITHDRAW, RENEW, PAUSE, RESET = 0, 1, 2, 3, 4, 5, 6
 local WINDOW, LEDGER, MARKS, NOTE = 87, 76, 77, 78
@@ -25,6 +25,23 @@ end
 
 -- Each shape's step takes the key's section of that shape, or false. It returns whether the op is
 -- OK, the section and its end if it is not charged, and the same if it is. A ledger's adds a note for Go.
+
+-- A span of time is a pair: whole microseconds, less a remainder in parts of 1/count.
+-- bucketWait returns how long after from a bucket's level is at most the span (room, roomRem).
+local function bucketWait(ends, rem, from, room, roomRem)
+  local wait = ends - from - room
+  if roomRem > rem then wait = wait + 1 end
+  if wait < 0 or ends <= from then return 0 end
+  return wait
+end
+
+local function bucketCharge(ends, rem, from, cost, costRem, count)
+  if ends <= from then ends, rem = from, 0 end
+  ends, rem = ends + cost, rem + costRem
+  if rem >= count then ends, rem = ends - 1, rem - count end
+  if ends >= HORIZON then return HORIZON, 0 end
+  return ends, rem
+end
 
 -- span returns the time in which units and parts of one drain.
 local function span(units, every, per, parts)
@@ -395,8 +412,6 @@ return function(key, ledger, nextForm, following, times)
   end
   if not ok and verb == TAKE and advisory == 0 then vetoed = true end
 
-  reply[#reply + 1] = (verb == TAKE and value or '') .. (note or '') .. (times and string.char(128 + (grant or 0)) or ok and '\1' or '\0')
-
   if following == 0 then
     if vetoed then
       for i = 1, undone, 3 do values[undo[i]], keepUntil[undo[i]] = undo[i + 1], undo[i + 2] or nil end
@@ -405,4 +420,5 @@ return function(key, ledger, nextForm, following, times)
     end
     undone, vetoed, entries = 0, false, nil
   end
+  return (verb == TAKE and value or '') .. (note or '') .. (times and string.char(128 + (grant or 0)) or ok and '\1' or '\0')
 end

@@ -59,6 +59,15 @@ type route struct {
 	bySlot *[slotCount]uint16 // each slot's lane, on a Cluster
 }
 
+// laneOf returns the lane of the keys tagged with d, and their slot, which is 0 if there is no Cluster.
+func (r *route) laneOf(d *digest) (l *lane, slot uint16) {
+	if r.bySlot == nil {
+		return r.lanes[0], 0
+	}
+	slot = d.slot()
+	return r.lanes[r.bySlot[slot]], slot
+}
+
 // An Option configures a store.
 type Option func(*Store)
 
@@ -113,10 +122,7 @@ func (s *Store) Apply(ctx context.Context, ops []weir.Op) error {
 	var lane *lane
 	for clock := s.estimate(route.lanes[0], r.begun); ; clock = max(r.clock, s.estimate(lane, localNow())) {
 		r.encode(s.prefix, ops, clock)
-		if lane = route.lanes[0]; route.bySlot != nil {
-			r.slot = r.digest.slot()
-			lane = route.lanes[route.bySlot[r.slot]]
-		}
+		lane, r.slot = route.laneOf(&r.digest)
 		if err := lane.do(ctx, r); err != nil {
 			return err // the lane may still hold r
 		}
@@ -176,8 +182,12 @@ func (s *Store) Close() (err error) {
 		err = weir.Flush(ctx, s)
 		s.stop()
 		s.goroutines.Wait()
-		if client := s.route.Swap(&route{err: ErrClosed}).client; client != nil && s.owned {
-			client.Close()
+		last := s.route.Swap(&route{err: ErrClosed})
+		for _, l := range last.lanes {
+			l.close()
+		}
+		if last.client != nil && s.owned {
+			last.client.Close()
 		}
 	})
 	return err

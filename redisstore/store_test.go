@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -35,6 +36,25 @@ func TestTenInstancesShareOneLimit(t *testing.T) {
 				t.Errorf("%s: %d admitted, and %d counted", limit, got, used(t, fleet[0], "k"))
 			}
 		}
+	}
+}
+
+// A call that has written part of a key's value must read the whole for its next op on that key.
+func TestMixedCostsOnOneKeyAddUp(t *testing.T) {
+	t.Parallel()
+	now := time.Date(2027, 1, 4, 0, 0, 0, 0, time.UTC)
+	lim := strict(t, openAt(t, redistest.Start(t).URL(), func() time.Time { return now }), "1M/s")
+	var wg sync.WaitGroup
+	for i := range int64(900) {
+		wg.Go(func() {
+			charge := []func(context.Context, string, int64) (weir.Decision, error){lim.AllowN, lim.AllowN, lim.Charge}[i%3]
+			if d, err := charge(t.Context(), "k", 1+i%3); err != nil || !d.Allowed {
+				t.Error(d, err)
+			}
+		})
+	}
+	if wg.Wait(); used(t, lim, "k") != 1800 {
+		t.Errorf("%d used; want 1800", used(t, lim, "k"))
 	}
 }
 
@@ -258,6 +278,35 @@ func TestStoreOnTheCallersClient(t *testing.T) {
 	}
 	if _, err := lim.Allow(t.Context(), "k"); !errors.Is(err, weir.ErrStoreUnavailable) || !strings.Contains(err.Error(), "closed") {
 		t.Errorf("after Close: %v", err)
+	}
+}
+
+func TestCloseFailsTheDecisionsThatWait(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	store := open(t, server.URL())
+	apply := func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		return store.Apply(ctx, []weir.Op{{Name: "api", Key: "k", Limit: weir.MustLimit("1/s"), Amount: 1}})
+	}
+	server.Freeze()
+	var wg sync.WaitGroup
+	for range 2000 {
+		wg.Go(func() {
+			if err := apply(); errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("it waited out its timeout: %v", err)
+			}
+		})
+	}
+	eventually(t, "a queue", func() bool { return store.Queued() >= 2000-2*128 })
+	time.AfterFunc(100*time.Millisecond, server.Thaw)
+	if err := errors.Join(store.Close(), store.Close()); err != nil {
+		t.Error(err)
+	}
+	wg.Wait()
+	if err := apply(); !errors.Is(err, redisstore.ErrClosed) || !errors.Is(store.Err(), redisstore.ErrClosed) {
+		t.Errorf("after Close: %v, and the store's error is %v", err, store.Err())
 	}
 }
 
