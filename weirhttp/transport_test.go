@@ -193,6 +193,8 @@ func TestTransportResendsOnlyWhatIsSafe(t *testing.T) {
 		{"PUT", "", busy, 200},
 		{"GET", "", answering(503), 503},
 		{"GET", "", answering(403, "X-GitHub-Request-Id", "1"), 403},
+		{"GET", "", partnerAnswer{429, strings.Repeat("x", 1<<20-1), nil}, 200},
+		{"GET", "", partnerAnswer{429, strings.Repeat("x", 1<<20), nil}, 429},
 		{"GET", "", partnerAnswer{429, strings.Repeat("x", 2<<20), nil}, 429},
 	} {
 		synctest.Test(t, func(t *testing.T) {

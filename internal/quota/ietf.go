@@ -33,7 +33,8 @@ func ietfQuotas(h http.Header) []Quota {
 
 // namedQuota reads "api";a=40;w=20, which before draft 12 was "api";r=40;t=20.
 func namedQuota(item httpsfv.Item, policies []httpsfv.Item) (q Quota, ok bool) {
-	if q.Name, ok = nameOf(item); !ok {
+	name, ok := nameOf(item)
+	if !ok {
 		return q, false
 	}
 	remaining, reset := "a", "w"
@@ -49,8 +50,8 @@ func namedQuota(item httpsfv.Item, policies []httpsfv.Item) (q Quota, ok bool) {
 		}
 	}
 	if i := slices.IndexFunc(policies, func(p httpsfv.Item) bool {
-		name, ok := nameOf(p)
-		return ok && name == q.Name
+		policy, ok := nameOf(p)
+		return ok && policy == name
 	}); i >= 0 {
 		params := policies[i].Params
 		q.Limit, _ = whole(params.Get("q"))
@@ -97,11 +98,11 @@ func windowOf(limit int64, policies []httpsfv.Item) time.Duration {
 }
 
 func field(h http.Header, key string) []string {
-	lines, size := h[key], 0
+	lines, size := h[key], -1
 	for _, line := range lines {
-		size += len(line) + 1
+		size += len(line) + 1 // with the comma that joins them
 	}
-	if size == 0 || size > maxFieldBytes {
+	if size > maxFieldBytes {
 		return nil
 	}
 	return lines
@@ -140,8 +141,6 @@ func unitNamed(value any) Unit {
 		return Requests
 	case "tokens":
 		return Tokens
-	case "content-bytes":
-		return Bytes
 	case "concurrent-requests":
 		return Concurrent
 	}

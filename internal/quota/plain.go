@@ -9,7 +9,6 @@ import (
 // A family is three headers that describe one quota.
 type family struct {
 	remaining, limit, reset string
-	name                    string
 	unit                    Unit
 	refills                 bool
 }
@@ -28,12 +27,12 @@ var vendorFamilies = [...]family{
 }
 
 func openAI(name string, unit Unit) family {
-	return family{"X-Ratelimit-Remaining-" + name, "X-Ratelimit-Limit-" + name, "X-Ratelimit-Reset-" + name, strings.ToLower(name), unit, true}
+	return family{"X-Ratelimit-Remaining-" + name, "X-Ratelimit-Limit-" + name, "X-Ratelimit-Reset-" + name, unit, true}
 }
 
 func anthropic(name string, unit Unit) family {
 	prefix := "Anthropic-Ratelimit-" + name
-	return family{prefix + "-Remaining", prefix + "-Limit", prefix + "-Reset", strings.ToLower(name), unit, true}
+	return family{prefix + "-Remaining", prefix + "-Limit", prefix + "-Reset", unit, true}
 }
 
 // plainQuotas reads the forms that have a header for each number.
@@ -44,9 +43,7 @@ func plainQuotas(h http.Header, now time.Time) (qs []Quota) {
 	for i := range generalFamilies {
 		f := &generalFamilies[i]
 		if remaining, ok := count(first(h, f.remaining)); ok {
-			q := f.quota(remaining, h, now)
-			q.Name = strings.ToLower(first(h, "X-Ratelimit-Resource")) // GitHub's core, search and so on
-			qs = append(qs, q)
+			qs = append(qs, f.quota(remaining, h, now))
 			break
 		}
 	}
@@ -60,7 +57,7 @@ func plainQuotas(h http.Header, now time.Time) (qs []Quota) {
 }
 
 func (f *family) quota(remaining int64, h http.Header, now time.Time) Quota {
-	q := Quota{Name: f.name, Unit: f.unit, Refills: f.refills, Remaining: remaining}
+	q := Quota{Unit: f.unit, Refills: f.refills, Remaining: remaining}
 	var isNumber bool
 	policies := items(field(h, "Ratelimit-Policy"))
 	if q.Limit, isNumber = count(first(h, f.limit)); !isNumber {

@@ -30,18 +30,16 @@ type Report struct {
 // A Unit is what a quota counts.
 type Unit uint8
 
-// The units. Other is any that this package does not know.
+// The units. Other is bytes, or any that this package does not know.
 const (
 	Requests Unit = iota
 	Tokens
-	Bytes
 	Concurrent
 	Other
 )
 
 // A Quota is the state of one of the partner's limits, after the request that it answered.
 type Quota struct {
-	Name      string // in lower case; empty if the partner gives none
 	Unit      Unit
 	Remaining int64 // 0 or more
 	Limit     int64 // 0 if not given

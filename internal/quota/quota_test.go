@@ -83,39 +83,42 @@ func TestRefusals(t *testing.T) {
 type qs = []quota.Quota
 
 var forms = map[string]qs{
-	"RateLimit: \"api\";a=40;w=20;c=2\nRateLimit-Policy: API;q=100;w=60":           {{Name: "api", Remaining: 40, Limit: 100, Reset: 20 * s, HasReset: true, Window: 60 * s}},
-	"RateLimit: \"api\";r=40;t=20;pk=:YQ==:\nRateLimit: day;r=7":                   {{Name: "api", Remaining: 40, Reset: 20 * s, HasReset: true}, {Name: "day", Remaining: 7}},
-	"RateLimit: a;a=1;w=2;r=1;t=2\nX-RateLimit-Remaining: 9":                       {{Name: "a", Remaining: 1, Reset: 2 * s, HasReset: true}},
-	"RateLimit: a;a=1;w=999999999999999":                                           {{Name: "a", Remaining: 1, Reset: quota.MaxWait, HasReset: true}},
+	"RateLimit: \"api\";a=40;w=20;c=2\nRateLimit-Policy: API;q=100;w=60":           {{Remaining: 40, Limit: 100, Reset: 20 * s, HasReset: true, Window: 60 * s}},
+	"RateLimit: \"api\";r=40;t=20;pk=:YQ==:\nRateLimit: day;r=7":                   {{Remaining: 40, Reset: 20 * s, HasReset: true}, {Remaining: 7}},
+	"RateLimit: a;a=1;w=2;r=1;t=2\nX-RateLimit-Remaining: 9":                       {{Remaining: 1, Reset: 2 * s, HasReset: true}},
+	"RateLimit: a;a=1;w=999999999999999":                                           {{Remaining: 1, Reset: quota.MaxWait, HasReset: true}},
 	"RateLimit: limit=100, remaining=40, reset=20\nRateLimit-Policy: 100;w=60":     {{Remaining: 40, Limit: 100, Reset: 20 * s, HasReset: true, Window: 60 * s}},
 	"RateLimit-Limit: 100, 9;w=1, 100;w=60\nRateLimit-Remaining: 40":               {{Remaining: 40, Limit: 100, Window: 60 * s}},
 	"RateLimit-Limit: 100\nRateLimit-Remaining: 40\nRateLimit-Reset: 20":           {{Remaining: 40, Limit: 100, Reset: 20 * s, HasReset: true}},
 	"X-Rate-Limit-Limit: 600\nX-Rate-Limit-Remaining: 598.0":                       {{Remaining: 598, Limit: 600}},
-	"x-ratelimit-remaining: 9\nx-ratelimit-resource: search\nAge: 0":               {{Name: "search", Remaining: 9}},
+	"x-ratelimit-remaining: 9\nAge: 0":                                             {{Remaining: 9}},
 	"RateLimit: \"open;r=1\nX-RateLimit-Remaining: 9\nX-RateLimit-Reset: tomorrow": {{Remaining: 9}},
 	"X-RateLimit-Remaining: 99999999999999999999999":                               {{Remaining: 1 << 53}},
-	"RateLimit: a;r=-1, b;r=1.5, c;t=1, d;r=1;t=-1, 5;r=1, (e);r=1, ok;r=1":        {{Name: "ok", Remaining: 1}},
+	"RateLimit: a;r=-1, b;r=1.5, c;t=1, d;r=1;t=-1, 5;r=1, (e);r=1, ok;r=1":        {{Remaining: 1}},
 	"RateLimit: a;r=1, b;r=2, c;r=3\nRateLimit-Policy: a;q=5;qu=\"content-bytes\", b;q=6;qu=\"concurrent-requests\", c;q=7;qu=\"x\"": {
-		{Name: "a", Unit: quota.Bytes, Remaining: 1, Limit: 5},
-		{Name: "b", Unit: quota.Concurrent, Remaining: 2, Limit: 6},
-		{Name: "c", Unit: quota.Other, Remaining: 3, Limit: 7},
+		{Unit: quota.Other, Remaining: 1, Limit: 5},
+		{Unit: quota.Concurrent, Remaining: 2, Limit: 6},
+		{Unit: quota.Other, Remaining: 3, Limit: 7},
 	},
 	"x-ratelimit-limit-requests: 60\nx-ratelimit-remaining-requests: 59\nx-ratelimit-reset-requests: 12ms\n" +
 		"x-ratelimit-remaining-tokens: 900\nx-ratelimit-reset-tokens: 6m0s": {
-		{Name: "requests", Remaining: 59, Limit: 60, Reset: 12 * time.Millisecond, HasReset: true, Refills: true},
-		{Name: "tokens", Unit: quota.Tokens, Remaining: 900, Reset: 360 * s, HasReset: true, Refills: true},
+		{Remaining: 59, Limit: 60, Reset: 12 * time.Millisecond, HasReset: true, Refills: true},
+		{Unit: quota.Tokens, Remaining: 900, Reset: 360 * s, HasReset: true, Refills: true},
 	},
 	"anthropic-ratelimit-requests-limit: 50\nanthropic-ratelimit-requests-remaining: 49\n" +
 		"anthropic-ratelimit-requests-reset: 2027-01-02T12:00:02Z\nanthropic-ratelimit-input-tokens-remaining: 8": {
-		{Name: "requests", Remaining: 49, Limit: 50, Reset: 2 * s, HasReset: true, Refills: true},
-		{Name: "input-tokens", Unit: quota.Tokens, Remaining: 8, Refills: true},
+		{Remaining: 49, Limit: 50, Reset: 2 * s, HasReset: true, Refills: true},
+		{Unit: quota.Tokens, Remaining: 8, Refills: true},
 	},
-	"X-RateLimit-Remaining: -1":                         nil,
-	"X-RateLimit-Limit: 100":                            nil,
-	"RateLimit: limit=100, reset=20":                    nil,
-	"RateLimit: a;r=1\nAge: 3":                          nil,
-	"RateLimit: a;r=1\nX-From-Cache: 1":                 nil,
-	"RateLimit: a;r=1" + strings.Repeat(", b;r=1", 999): nil,
+	"X-RateLimit-Remaining: -1":         nil,
+	"X-RateLimit-Limit: 100":            nil,
+	"RateLimit: limit=100, reset=20":    nil,
+	"RateLimit: a;r=1\nAge: 3":          nil,
+	"RateLimit: a;r=1\nX-From-Cache: 1": nil,
+
+	"RateLimit: " + strings.Repeat("a", 4092) + ";r=1":                       {{Remaining: 1}},
+	"RateLimit: " + strings.Repeat("a", 4093) + ";r=1":                       nil,
+	"RateLimit: a;r=1\nRateLimit-Policy: a;q=5;" + strings.Repeat("x", 4091): {{Remaining: 1}},
 }
 
 func TestQuotaForms(t *testing.T) {
