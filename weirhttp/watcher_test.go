@@ -162,19 +162,21 @@ func TestHandlerOutlivesItsClientOnlyWhileNeeded(t *testing.T) {
 		settle   string
 		refundIf policy.Match
 		answers  bool
+		grace    time.Duration
 		deadline time.Duration
 		want     time.Duration
 	}{
-		"nothing is needed":    {"", nil, false, time.Hour, time.Second},
-		"the status is known":  {"", anyError, true, time.Hour, time.Second},
-		"the status is needed": {"", anyError, false, time.Hour, 11 * time.Second},
-		"the body is needed":   {"response.body.n", nil, true, time.Hour, 11 * time.Second},
-		"a deadline is nearer": {"response.body.n", nil, true, 3 * time.Second, 3 * time.Second},
+		"nothing is needed":    {"", nil, false, 10 * time.Second, time.Hour, time.Second},
+		"the status is known":  {"", anyError, true, 10 * time.Second, time.Hour, time.Second},
+		"the status is needed": {"", anyError, false, 10 * time.Second, time.Hour, 11 * time.Second},
+		"the body is needed":   {"response.body.n", nil, true, 10 * time.Second, time.Hour, 11 * time.Second},
+		"by default":           {"response.body.n", nil, true, 0, time.Hour, 5*time.Minute + time.Second},
+		"a deadline is nearer": {"response.body.n", nil, true, 10 * time.Second, 3 * time.Second, 3 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				pol := metered(t, c.settle, c.refundIf)
-				h := weirhttp.Enforce(pol, weirhttp.WithHangUpGrace(10*time.Second))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				h := weirhttp.Enforce(pol, weirhttp.WithHangUpGrace(c.grace))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					if c.answers {
 						w.WriteHeader(http.StatusOK)
 					}

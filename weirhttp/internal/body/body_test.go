@@ -49,6 +49,7 @@ var readable = []requestCase{
 	{jsonType, "", `{"id":1.00e2}`, "id", "100"},
 	{jsonType, "", `{"id":12345678901234567890}`, "id", "12345678901234567890"},
 	{formType, "", "p=%zz;1&%61ccount=a+n%6e", "account", "a nn"},
+	{formType, "", "%%41+%2B%4z%4%25%62=ann", "%a +%4z%4%b", "ann"},
 	{formType + "; charset=ISO-8859-1", "", "user%5Bemail%5D=ann", "user.email", "ann"},
 	{partsType, "", parts("\"f\"; filename=\"a\"\r\n\r\n\x00", "\"account\"\r\n\r\nann"), "account", "ann"},
 }
@@ -88,6 +89,8 @@ var unreadable = []requestCase{
 	{formType, "", "account=a%", "account", "escape"},
 	{formType + "; charset=iso-8859-1", "", "account=zo%C3%AB", "account", "UTF-8"},
 	{formType, "", "account=a" + strings.Repeat("&x", maxPairs), "account", "10,000"},
+	{jsonType, strings.Repeat("x&", maxPairs+1), `{"account":"a"}`, "account", "10,000"},
+	{partsType, "", parts(slices.Repeat([]string{"x\r\n\r\n"}, maxPairs+1)...), "account", "10,000"},
 	{partsType, "", parts("account\r\n\r\na", "ACCOUNT\r\n\r\nb"), "account", "more than once"},
 	{partsType, "", parts("account; filename=f\r\n\r\na"), "account", "one string"},
 	{partsType, "", parts("account\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n=61"), "account", "UTF-8"},
@@ -116,7 +119,7 @@ func TestDoubtfulFieldIsAnErrorThatNamesTheCause(t *testing.T) {
 func FuzzRequest(f *testing.F) {
 	labels := []string{jsonType, formType, partsType}
 	for _, c := range slices.Concat(readable, unreadable) {
-		if i := slices.Index(labels, c.label); i >= 0 && len(c.data) < 1000 {
+		if i := slices.Index(labels, c.label); i >= 0 && len(c.query+c.data) < 1000 {
 			f.Add(uint8(i), c.query, c.data)
 		}
 	}

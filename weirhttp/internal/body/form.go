@@ -2,6 +2,7 @@ package body
 
 import (
 	"bytes"
+	"encoding/hex"
 	"errors"
 	"io"
 	"mime"
@@ -48,14 +49,18 @@ func parsePairs(form string) ([]pair, error) {
 	return pairs, nil
 }
 
-var escape = regexp.MustCompile(`\+|%[[:xdigit:]]{2}`)
-
 // unescapeName keeps a stray %, as lenient servers do.
 func unescapeName(name string) string {
-	if plain, err := url.QueryUnescape(name); err == nil {
-		return plain
+	text, end := []byte(strings.ReplaceAll(name, "+", " ")), 0
+	for at := 0; at < len(text); at, end = at+1, end+1 {
+		text[end] = text[at]
+		if text[at] == '%' && at+2 < len(text) {
+			if _, err := hex.Decode(text[end:], text[at+1:at+3]); err == nil {
+				at += 2
+			}
+		}
 	}
-	return escape.ReplaceAllStringFunc(name, unescapeName)
+	return string(text[:end])
 }
 
 // extendedName finds name*=, which some servers prefer to name= and others ignore.
