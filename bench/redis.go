@@ -30,8 +30,28 @@ const (
 
 // A redisField is Weir, its peers and the floor, on one Redis or Cluster.
 type redisField struct {
-	store                            *redisstore.Store
-	weir, redisRate, ulule, incrOnly allowFunc
+	store          *redisstore.Store
+	weir, incrOnly allowFunc
+	// The peers have a connection for each caller, or share go-redis's experimental automatic pipeline.
+	pooled, pipelined redisPeers
+}
+
+type redisPeers struct{ redisRate, ulule allowFunc }
+
+const onPipeline = ", peers on AutoPipeline"
+
+func openRedisPeers(client redis.UniversalClient) redisPeers {
+	ctx, rate, counter := context.Background(), redis_rate.NewLimiter(client), must(ululeredis.NewStore(client))
+	return redisPeers{
+		func(key string) (bool, error) {
+			r, err := rate.Allow(ctx, key, redis_rate.Limit{Rate: redisBudget, Burst: redisBudget, Period: year})
+			return err == nil && r.Allowed > 0, err
+		},
+		func(key string) (bool, error) {
+			state, err := counter.Get(ctx, key, ulule.Rate{Limit: redisBudget, Period: year})
+			return !state.Reached, err
+		},
+	}
 }
 
 func openRedisField(run *scope, addr string, cluster bool) *redisField {
@@ -39,27 +59,16 @@ func openRedisField(run *scope, addr string, cluster bool) *redisField {
 	store := must(redisstore.Open("redis://" + addr))
 	run.Cleanup(func() { _ = store.Close() })
 
-	// A connection for each caller is the peers' best here; with fewer they queue.
 	var client redis.UniversalClient = redis.NewClient(&redis.Options{Addr: addr, PoolSize: redisCallers})
 	if cluster {
 		client = redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}, PoolSize: redisCallers})
 	}
 	run.Cleanup(func() { _ = client.Close() })
-	rate := redis_rate.NewLimiter(client)
-	counter := must(ululeredis.NewStore(client))
 	pipelined := must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, DisableCache: true, PipelineMultiplex: -1}))
 	run.Cleanup(pipelined.Close)
 
-	f := &redisField{store: store}
+	f := &redisField{store: store, pooled: openRedisPeers(client), pipelined: openRedisPeers(must(client.AutoPipeline()))}
 	f.weir = f.allow("exact", redisBudget)
-	f.redisRate = func(key string) (bool, error) {
-		r, err := rate.Allow(ctx, key, redis_rate.Limit{Rate: redisBudget, Burst: redisBudget, Period: year})
-		return err == nil && r.Allowed > 0, err
-	}
-	f.ulule = func(key string) (bool, error) {
-		state, err := counter.Get(ctx, key, ulule.Rate{Limit: redisBudget, Period: year})
-		return !state.Reached, err
-	}
 	f.incrOnly = func(key string) (bool, error) {
 		return true, pipelined.Do(ctx, pipelined.B().Incr().Key(key).Build()).Error()
 	}
@@ -97,7 +106,7 @@ func benchRedis(h *harness) error {
 	defer h.lengthenRounds(10)() // a round trip is a thousand times a call in memory
 	rates := &table{
 		title:   "Redis: decisions a second",
-		note:    fmt.Sprintf("%d callers. INCR is the floor: pipelined through rueidis, with no limiter.", redisCallers),
+		note:    fmt.Sprintf("%d callers. INCR is the floor: pipelined through rueidis, with no limiter. The peers have a connection for each caller, or go-redis's experimental AutoPipeline.", redisCallers),
 		columns: []string{"case", "Weir", "redis_rate", "ulule", "INCR", "ratio", "target", "result"},
 	}
 	rest := &table{title: "Redis: the cost of a decision", columns: []string{"what", "Weir", "beside", "its figure", "ratio", "target", "result"}}
@@ -121,15 +130,19 @@ func (f *redisField) raceRates(h *harness, t *table, label string, keys int, tar
 	if !h.wants(label) {
 		return
 	}
-	times := must(h.race(load{cpus: 2, workers: redisCallers},
-		admitting("Weir", f.weir, keys, redisCallers), admitting("redis_rate", f.redisRate, keys, redisCallers),
-		admitting("ulule", f.ulule, keys, redisCallers), admitting("INCR", f.incrOnly, keys, redisCallers)))
-	peer, goal := min(times[1].ns, times[2].ns), fmt.Sprintf("%vx the faster peer", target)
-	if f.store.KeysApart() {
-		peer, goal = times[1].ns, fmt.Sprintf("%vx redis_rate", target)
+	calling := func(name string, allow allowFunc) contestant { return admitting(name, allow, keys, redisCallers) }
+	times := must(h.race(load{cpus: 2, workers: redisCallers}, calling("Weir", f.weir), calling("INCR", f.incrOnly),
+		calling("redis_rate", f.pooled.redisRate), calling("ulule", f.pooled.ulule),
+		calling("redis_rate"+onPipeline, f.pipelined.redisRate), calling("ulule"+onPipeline, f.pipelined.ulule)))
+	for i, how := range []string{"", onPipeline} {
+		ours, floor, redisRate, ulule := times[0], times[1], times[2+2*i], times[3+2*i]
+		peer, goal := min(redisRate.ns, ulule.ns), fmt.Sprintf("%vx the faster peer", target)
+		if f.store.KeysApart() {
+			peer, goal = redisRate.ns, fmt.Sprintf("%vx redis_rate", target)
+		}
+		ratio := peer / ours.ns
+		t.add(label+how, ours.rateCell(), redisRate.rateCell(), ulule.rateCell(), floor.rateCell(), ratioCell(ratio), goal, metCell(ratio >= target))
 	}
-	ratio := peer / times[0].ns
-	t.add(label, times[0].rateCell(), times[1].rateCell(), times[2].rateCell(), times[3].rateCell(), ratioCell(ratio), goal, metCell(ratio >= target))
 }
 
 func (f *redisField) raceLatency(h *harness, t *table) {
@@ -146,7 +159,7 @@ func (f *redisField) raceLatency(h *harness, t *table) {
 			return ok, err
 		}
 	}
-	must(h.race(load{cpus: 2, workers: 1}, admitting("Weir", timed(0, f.weir), 10_000, 1), admitting("redis_rate", timed(1, f.redisRate), 10_000, 1)))
+	must(h.race(load{cpus: 2, workers: 1}, admitting("Weir", timed(0, f.weir), 10_000, 1), admitting("redis_rate", timed(1, f.pooled.redisRate), 10_000, 1)))
 	ours, theirs := medianOf(latencies[0]), medianOf(latencies[1])
 	t.add(label, fmt.Sprintf("%.1f µs", ours), "redis_rate", fmt.Sprintf("%.1f µs", theirs), ratioCell(ours/theirs), "at most 1.1x", metCell(ours <= 1.1*theirs))
 }
@@ -164,16 +177,19 @@ func (f *redisField) raceServerCPU(h *harness, t *table, server *redistest.Serve
 		}
 		return total
 	}
-	var each [2][]float64
-	for range h.rounds {
-		for i, c := range []contestant{admitting("Weir", f.weir, 10_000, redisCallers), admitting("redis_rate", f.redisRate, 10_000, redisCallers)} {
+	cpuOf := func(name string, allow allowFunc) func() float64 {
+		c := admitting(name, allow, 10_000, redisCallers)
+		return func() float64 {
 			before := cpuMicros()
 			jobs := must(h.timeRound(c, load{cpus: 2, workers: redisCallers})).jobs
-			each[i] = append(each[i], (cpuMicros()-before)/jobs)
+			return (cpuMicros() - before) / jobs
 		}
 	}
-	ours, theirs := medianOf(each[0]), medianOf(each[1])
-	t.add(label, fmt.Sprintf("%.2f µs", ours), "redis_rate", fmt.Sprintf("%.2f µs", theirs), ratioCell(ours/theirs), "at most 0.25x", metCell(ours <= theirs/4))
+	each := h.alternate(cpuOf("Weir", f.weir), cpuOf("redis_rate", f.pooled.redisRate), cpuOf("redis_rate"+onPipeline, f.pipelined.redisRate))
+	for i, how := range []string{"", onPipeline} {
+		ours, theirs := each[0], each[1+i]
+		t.add(label+how, fmt.Sprintf("%.2f µs", ours), "redis_rate", fmt.Sprintf("%.2f µs", theirs), ratioCell(ours/theirs), "at most 0.25x", metCell(ours <= theirs/4))
+	}
 }
 
 func (f *redisField) countRoundTrips(h *harness, t *table) {
