@@ -64,6 +64,9 @@ func benchGateway(h *harness) error {
 		overGRPC := func(ours *grpcCaller) (_, _ func() float64) {
 			return ours.flatOut(h.round), run.grpcCaller(floor.grpc, false).flatOut(h.round)
 		}
+		overHTTP := func(c httpCaller, address string) (_, _ func() float64) {
+			return c.atWeir(address, h.round), c.atFloor(floor.http, h.round)
+		}
 		const redisLabel = "ShouldRateLimit on Redis"
 		var onRedis *grpcCaller
 		for _, c := range []gatewayCase{
@@ -80,12 +83,12 @@ func benchGateway(h *harness) error {
 				return overGRPC(run.grpcCaller(p.grpc, true))
 			}},
 			{"/json on memory", 0.75, func() (_, _ func() float64) {
-				return run.jsonCaller().beside(run.serveEnvoy(weir).http, floor.http, h.round)
+				return overHTTP(run.jsonCaller(), run.serveEnvoy(weir).http)
 			}},
 			{"/v1/auth on memory", 0.75, func() (_, _ func() float64) {
 				api := run.freeAddress()
 				run.servePolicy(weir, api)
-				return authCaller().beside(api, floor.http, h.round)
+				return overHTTP(authCaller(), api)
 			}},
 		} {
 			if !h.wants(c.label) {

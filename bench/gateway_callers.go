@@ -4,10 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"io"
-	"net/http"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
 
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
@@ -22,14 +19,6 @@ func gatewayCall() *rlsv3.RateLimitRequest {
 	return &rlsv3.RateLimitRequest{Domain: "bench", Descriptors: []*commonv3.RateLimitDescriptor{
 		{Entries: []*commonv3.RateLimitDescriptor_Entry{{Key: "key", Value: "customer-1234"}}},
 	}}
-}
-
-// checkCharged ends the scope unless each request of v took one unit. The budget
-// was read by a request before v and one after it.
-func checkCharged(v volley, before, after int64) {
-	if charged := before - after - 1; charged < v.answers || charged > v.answers+v.abandoned {
-		panic(failure{fmt.Errorf("%d requests were answered, and %d charged", v.answers, charged)})
-	}
 }
 
 // A grpcCaller drives ShouldRateLimit with h2load.
@@ -112,49 +101,39 @@ type httpCaller struct {
 	remaining func(url string) int64
 }
 
-// beside measures requests a second, at Weir and at the floor.
-func (c httpCaller) beside(weir, floor string, d time.Duration) (_, _ func() float64) {
-	url := "http://" + weir + c.path
-	return func() float64 {
-			before := c.remaining(url)
-			v := wrk(url, d, c.args...)
-			time.Sleep(50 * time.Millisecond) // for the requests that wrk abandoned
-			checkCharged(v, before, c.remaining(url))
-			return v.perSecond
-		}, func() float64 {
-			return wrk("http://"+floor+c.path, d, c.args...).perSecond
-		}
+// atWeir measures requests a second, each of which is to be charged.
+func (c httpCaller) atWeir(address string, d time.Duration) func() float64 {
+	url := "http://" + address + c.path
+	return charged(func() int64 { return c.remaining(url) }, func() volley { return wrk(url, d, c.args...) })
 }
 
-// posting returns the arguments that have wrk post a JSON body.
-func (s *scope) posting(body string) []string {
-	script := fmt.Appendf(nil, "wrk.method = 'POST'\nwrk.headers['Content-Type'] = 'application/json'\nwrk.body = %q\n", body)
-	return []string{"-s", file(s.TempDir(), "post.lua", script)}
+// atFloor measures the same requests at a server that counts nothing.
+func (c httpCaller) atFloor(address string, d time.Duration) func() float64 {
+	return func() float64 { return wrk("http://"+address+c.path, d, c.args...).perSecond }
 }
 
 func (s *scope) jsonCaller() httpCaller {
 	body := string(must(protojson.Marshal(gatewayCall())))
 	return httpCaller{"/json", s.posting(body), func(url string) int64 {
-		resp := must(http.Post(url, "application/json", strings.NewReader(body))) //nolint:bodyclose // it is, below
-		defer resp.Body.Close()
 		var answer rlsv3.RateLimitResponse
-		must(0, protojson.Unmarshal(must(io.ReadAll(resp.Body)), &answer))
+		must(0, protojson.Unmarshal([]byte(fetch(request(url, body)).body), &answer))
 		return int64(answer.Statuses[0].LimitRemaining)
 	}}
 }
 
+// checkCaller gives /v1/check one attribute.
+func (s *scope) checkCaller(attribute string) httpCaller {
+	body := fmt.Sprintf(`{"attributes": {%q: "customer-1234"}}`, attribute)
+	return httpCaller{"/v1/check", s.posting(body), func(url string) int64 {
+		return int64(figure(fetch(request(url, body)).body, `"remaining":(\d+)`))
+	}}
+}
+
 func authCaller() httpCaller {
-	c, header := httpCaller{path: "/v1/auth"}, http.Header{}
-	for name, value := range map[string]string{"For": "203.0.113.9", "Method": "GET", "Host": "shop.example", "Uri": "/orders/1"} {
-		header.Set("X-Forwarded-"+name, value)
-		c.args = append(c.args, "-H", "X-Forwarded-"+name+": "+value)
+	headers := []string{"X-Forwarded-For", "203.0.113.9", "X-Forwarded-Method", "GET", "X-Forwarded-Host", "shop.example", "X-Forwarded-Uri", "/orders/1"}
+	var args []string
+	for pair := range slices.Chunk(headers, 2) {
+		args = append(args, "-H", pair[0]+": "+pair[1])
 	}
-	c.remaining = func(url string) int64 {
-		req := must(http.NewRequest(http.MethodGet, url, nil))
-		req.Header = header
-		resp := must(http.DefaultClient.Do(req)) //nolint:bodyclose // it is, below
-		defer resp.Body.Close()
-		return must(strconv.ParseInt(resp.Header.Get("X-Ratelimit-Remaining"), 10, 64))
-	}
-	return c
+	return httpCaller{"/v1/auth", args, func(url string) int64 { return remainingIn(fetch(request(url, "", headers...)).Header) }}
 }

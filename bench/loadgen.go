@@ -64,15 +64,53 @@ func (s *scope) pacedH2load(url string, n int, perSecond float64, args ...string
 	return v, time.Duration(micros[len(micros)*99/100]) * time.Microsecond
 }
 
-// wrk sends requests over HTTP/1.1 for d, rounded up to seconds.
-func wrk(url string, d time.Duration, args ...string) volley {
-	const connections = 64
-	seconds := int((d + time.Second - 1) / time.Second)
-	report := output("wrk", slices.Concat([]string{"-t1", fmt.Sprint("-c", connections), fmt.Sprint("-d", seconds)}, args, []string{url})...)
-	if strings.Contains(report, "Non-2xx") || strings.Contains(report, "Socket errors") {
-		panic(failure{fmt.Errorf("not every request to %s succeeded:\n%s", url, report)})
+const wrkConnections = 64
+
+// barrage has wrk send for d, and counts the answers with a status of 400 or more.
+// wrk itself takes only whole seconds, but reports when it is interrupted.
+func barrage(url string, d time.Duration, args ...string) (v volley, refused int64) {
+	report := output("timeout", slices.Concat([]string{"--foreground", "--preserve-status", "-sINT", fmt.Sprint(d.Seconds()),
+		"wrk", "-t1", fmt.Sprint("-c", wrkConnections), "-d1h", "-H", "X-Client: customer"}, args, []string{url})...)
+	if strings.Contains(report, "Socket errors") {
+		panic(failure{fmt.Errorf("not every request to %s was answered:\n%s", url, report)})
 	}
-	return volley{answers: int64(figure(report, `(\d+) requests in`)), abandoned: connections, perSecond: figure(report, `Requests/sec:\s+([\d.]+)`)}
+	if strings.Contains(report, "Non-2xx") {
+		refused = int64(figure(report, `responses: (\d+)`))
+	}
+	return volley{answers: int64(figure(report, `(\d+) requests in`)), abandoned: wrkConnections, perSecond: figure(report, `Requests/sec:\s+([\d.]+)`)}, refused
+}
+
+// wrk is barrage where every answer is to be a success.
+func wrk(url string, d time.Duration, args ...string) volley {
+	v, refused := barrage(url, d, args...)
+	if refused > 0 {
+		panic(failure{fmt.Errorf("%d of %d requests to %s failed", refused, v.answers, url)})
+	}
+	return v
+}
+
+// charged checks that each request that fire sends takes one unit of what remaining reads.
+func charged(remaining func() int64, fire func() volley) func() float64 {
+	return func() float64 {
+		before, v := remaining(), fire()
+		time.Sleep(50 * time.Millisecond) // for the requests that wrk abandoned
+		checkCharged(v, before, remaining())
+		return v.perSecond
+	}
+}
+
+// checkCharged ends the scope unless each request of v took one unit. The budget
+// was read by a request before v and one after it.
+func checkCharged(v volley, before, after int64) {
+	if charged := before - after - 1; charged < v.answers || charged > v.answers+v.abandoned {
+		panic(failure{fmt.Errorf("%d requests were answered, and %d charged", v.answers, charged)})
+	}
+}
+
+// posting returns the arguments that have wrk post a JSON body.
+func (s *scope) posting(body string) []string {
+	script := fmt.Appendf(nil, "wrk.method = 'POST'\nwrk.headers['Content-Type'] = 'application/json'\nwrk.body = %q\n", body)
+	return []string{"-s", file(s.TempDir(), "post.lua", script)}
 }
 
 // alternate returns the median of each measurement. They take turns, from a different

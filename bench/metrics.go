@@ -1,10 +1,7 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"strings"
 )
 
@@ -24,33 +21,18 @@ func benchMetrics(h *harness) error {
 		return nil
 	}
 	return inScope(func(run *scope) {
-		weir, caller := run.build("cmd/weir"), run.checkCaller()
+		weir, caller := run.build("cmd/weir"), run.checkCaller("key")
 		watched, bare, admin := run.freeAddress(), run.freeAddress(), run.freeAddress()
 		run.servePolicy(weir, watched, "--admin", admin)
 		run.servePolicy(weir, bare)
-		on, _ := caller.beside(watched, "", h.round)
-		off, _ := caller.beside(bare, "", h.round)
-		medians := h.alternate(on, off)
+		medians := h.alternate(caller.atWeir(watched, h.round), caller.atWeir(bare, h.round))
 
-		resp := must(http.Get("http://" + admin + "/metrics")) //nolint:bodyclose // it is, below
-		defer resp.Body.Close()
 		const series = `weir_decisions_total{outcome="admitted",rule="default"} `
-		if text := string(must(io.ReadAll(resp.Body))); !strings.Contains(text, series) || strings.Contains(text, series+"0\n") {
+		if text := fetch(request("http://"+admin+"/metrics", "")).body; !strings.Contains(text, series) || strings.Contains(text, series+"0\n") {
 			run.Fatalf("the metrics counted no admission")
 		}
 		cost := 1 - medians[0]/medians[1]
 		rates.add(label, thousands(medians[0]), thousands(medians[1]), fmt.Sprintf("%.1f%%", 100*cost),
 			fmt.Sprintf("at most %.0f%%", 100*most), metCell(cost <= most))
 	})
-}
-
-func (s *scope) checkCaller() httpCaller {
-	const body = `{"attributes": {"key": "customer-1234"}}`
-	return httpCaller{"/v1/check", s.posting(body), func(url string) int64 {
-		resp := must(http.Post(url, "application/json", strings.NewReader(body))) //nolint:bodyclose // it is, below
-		defer resp.Body.Close()
-		var answer struct{ Limits []struct{ Remaining int64 } }
-		must(0, json.NewDecoder(resp.Body).Decode(&answer))
-		return answer.Limits[0].Remaining
-	}}
 }

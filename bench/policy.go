@@ -10,8 +10,6 @@ import (
 	mathrand "math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -52,14 +50,8 @@ type policyBench struct {
 	run   *scope
 }
 
-func (b policyBench) file(name string, content []byte) string {
-	path := filepath.Join(b.run.TempDir(), name)
-	must(0, os.WriteFile(path, content, 0o600))
-	return path
-}
-
 func (b policyBench) load(format string, args ...any) *policy.Policy {
-	return must(policyfile.Load(b.file("policy.yaml", fmt.Appendf(nil, format, args...))))
+	return must(policyfile.Load(file(b.run.TempDir(), "policy.yaml", fmt.Appendf(nil, format, args...))))
 }
 
 // compare adds a row for a's time beside that of base. A target of 0 is none.
@@ -179,9 +171,9 @@ func (b policyBench) manyClients() {
 		for i := range n {
 			fmt.Fprintf(&list, "- key: %s\n  id: customer-%d\n  plan: pro\n", newKey(i), i)
 		}
-		file := b.file("clients.yaml", list.Bytes())
+		path := file(b.run.TempDir(), "clients.yaml", list.Bytes())
 		start := time.Now()
-		p := b.load("clients: {by: header.x-api-key, file: %q}\nrules: [{name: known, match: {client.plan: pro}, limit: %s}]", file, neverSpent)
+		p := b.load("clients: {by: header.x-api-key, file: %q}\nrules: [{name: known, match: {client.plan: pro}, limit: %s}]", path, neverSpent)
 		return p, time.Since(start)
 	}
 	calledBy := func(name string, p *policy.Policy, callers int) contestant {

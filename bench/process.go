@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weir/weir/internal/proctest"
 	"github.com/weir/weir/internal/redistest"
 )
 
@@ -36,34 +37,17 @@ func (s *scope) freeAddress() string { return fmt.Sprintf("127.0.0.1:%d", redist
 // serve starts a server, which gets no variables but those in cmd.Env, and returns once
 // it accepts connections on every address. It is stopped when the scope ends.
 func (s *scope) serve(cmd *exec.Cmd, addresses ...string) {
-	const patience = 20 * time.Second
-	log := must(os.Create(filepath.Join(s.TempDir(), "log")))
-	defer log.Close()
-	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, append([]string{}, cmd.Env...)
-	must(0, cmd.Start())
-	exited := make(chan struct{})
-	go func() {
-		_ = cmd.Wait()
-		close(exited)
-	}()
+	cmd.Env = append([]string{}, cmd.Env...)
+	server := proctest.Start(s, cmd)
 	s.Cleanup(func() {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // which lets it stop workers of its own
-		defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
-		<-exited
+		defer time.AfterFunc(proctest.Patience/2, server.Kill).Stop()
+		server.Wait()
 	})
-	late := time.After(patience)
-	for len(addresses) > 0 {
-		if conn, err := net.Dial("tcp", addresses[0]); err == nil {
-			_ = conn.Close()
-			addresses = addresses[1:]
-			continue
-		}
-		select {
-		case <-time.After(10 * time.Millisecond):
-			continue
-		case <-exited:
-		case <-late:
-		}
-		s.Fatalf("%v does not listen on %s:\n%s", cmd, addresses[0], must(os.ReadFile(log.Name())))
+	for _, address := range addresses {
+		server.Await("to listen on "+address, func() bool {
+			conn, err := net.Dial("tcp", address)
+			return err == nil && conn.Close() == nil
+		})
 	}
 }

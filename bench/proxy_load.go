@@ -7,97 +7,46 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 )
 
-const wrkConnections = 64
-
-// A reply is one answer, read whole.
-type reply struct {
-	status     int
-	header     http.Header
-	body, text string // text is the answer as it was sent
-}
-
-func ask(url, client string) reply {
-	req := must(http.NewRequest(http.MethodGet, url, nil))
-	req.Header.Set("X-Client", client)
-	resp := must(http.DefaultClient.Do(req)) //nolint:bodyclose // it is, below
-	defer resp.Body.Close()
-	text := must(httputil.DumpResponse(resp, true))
-	return reply{resp.StatusCode, resp.Header, string(must(io.ReadAll(resp.Body))), string(text)}
-}
+func ask(url, client string) reply { return fetch(request(url, "", "X-Client", client)) }
 
 // admitted ends the scope unless the upstream's answer comes back.
-func admitted(url, client string) reply {
-	r := ask(url, client)
-	if r.status != http.StatusOK || r.body != upstreamBody {
-		panic(failure{fmt.Errorf("%s did not pass on the upstream's answer:\n%s", url, r.text)})
+func admitted(url, client string) http.Header {
+	resp := ask(url, client)
+	if resp.StatusCode != http.StatusOK || resp.body != upstreamBody {
+		panic(failure{fmt.Errorf("%s did not pass on the upstream's answer: %s %s", url, resp.Status, resp.body)})
 	}
-	return r
+	return resp.Header
 }
 
-// refusal spends a budget of one, and returns the 429 that follows.
-func refusal(url string) reply {
+// refusal spends a budget of one, and returns the text of the 429 that follows.
+func refusal(url string) string {
 	ask(url, "customer")
-	r := ask(url, "customer")
-	if r.status != http.StatusTooManyRequests {
-		panic(failure{fmt.Errorf("%s did not refuse:\n%s", url, r.text)})
+	resp := ask(url, "customer")
+	if resp.StatusCode != http.StatusTooManyRequests {
+		panic(failure{fmt.Errorf("%s did not refuse: %s %s", url, resp.Status, resp.body)})
 	}
-	return r
-}
-
-// barrage has wrk send for d, and counts the answers with a status of 400 or more.
-// wrk itself takes only whole seconds, but reports when it is interrupted.
-func barrage(url string, d time.Duration, args ...string) (v volley, refused int64) {
-	report := output("timeout", slices.Concat([]string{"--foreground", "--preserve-status", "-sINT", fmt.Sprint(d.Seconds()),
-		"wrk", "-t1", fmt.Sprint("-c", wrkConnections), "-d1h", "-H", "X-Client: customer"}, args, []string{url})...)
-	if strings.Contains(report, "Socket errors") {
-		panic(failure{fmt.Errorf("not every request to %s was answered:\n%s", url, report)})
-	}
-	if strings.Contains(report, "Non-2xx") {
-		refused = int64(figure(report, `responses: (\d+)`))
-	}
-	return volley{answers: int64(figure(report, `(\d+) requests in`)), abandoned: wrkConnections, perSecond: figure(report, `Requests/sec:\s+([\d.]+)`)}, refused
-}
-
-// succeeding is barrage where every answer is to be a success.
-func succeeding(url string, d time.Duration, args ...string) volley {
-	v, refused := barrage(url, d, args...)
-	if refused > 0 {
-		panic(failure{fmt.Errorf("%d of %d requests to %s failed", refused, v.answers, url)})
-	}
-	return v
-}
-
-// charged checks that each request that fire sends takes one unit of what remaining reads.
-func charged(remaining func() int64, fire func() volley) func() float64 {
-	return func() float64 {
-		before, v := remaining(), fire()
-		time.Sleep(50 * time.Millisecond) // for the requests that wrk abandoned
-		checkCharged(v, before, remaining())
-		return v.perSecond
-	}
+	return string(must(httputil.DumpResponse(resp.Response, false))) + resp.body
 }
 
 // admissions measures admitted requests a second.
-func admissions(base string, d time.Duration) func() float64 {
+func admissions(base string, d time.Duration, args ...string) func() float64 {
 	url := base + roomyPath
 	return func() float64 {
 		admitted(url, "customer")
-		return succeeding(url, d).perSecond
+		return wrk(url, d, args...).perSecond
 	}
 }
 
 // chargedAdmissions is admissions at a proxy that tells what is left of the budget.
-func chargedAdmissions(base string, d time.Duration) func() float64 {
+func chargedAdmissions(base string, d time.Duration, args ...string) func() float64 {
 	url := base + roomyPath
 	return charged(func() int64 {
-		return must(strconv.ParseInt(admitted(url, "customer").header.Get("X-Ratelimit-Remaining"), 10, 64))
-	}, func() volley { return succeeding(url, d) })
+		return remainingIn(admitted(url, "customer"))
+	}, func() volley { return wrk(url, d, args...) })
 }
 
 // refusals measures refused requests a second.
@@ -111,20 +60,6 @@ func refusals(base string, d time.Duration) func() float64 {
 		}
 		return v.perSecond
 	}
-}
-
-// checks measures calls to /v1/check a second, at Weir or, if it does not count, at the floor.
-func (s *scope) checks(address string, counts bool, d time.Duration) func() float64 {
-	const body = `{"attributes": {"header.x-client": "customer"}}`
-	url, args := "http://"+address+"/v1/check", s.posting(body)
-	if !counts {
-		return func() float64 { return succeeding(url, d, args...).perSecond }
-	}
-	return charged(func() int64 {
-		resp := must(http.Post(url, "application/json", strings.NewReader(body))) //nolint:bodyclose // it is, below
-		defer resp.Body.Close()
-		return int64(figure(string(must(io.ReadAll(resp.Body))), `"remaining":(\d+)`))
-	}, func() volley { return succeeding(url, d, args...) })
 }
 
 const (

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/redistest"
@@ -23,14 +24,15 @@ const (
 	upstreamBody = "hello, world\n"
 )
 
-// A proxyField starts the proxies, all before one upstream. Each method returns a base URL.
+// A proxyField starts the proxies, all before one upstream. Its methods return base URLs.
 type proxyField struct {
 	*scope
 	program, upstream string
+	floorProgram      func() string
 }
 
 func (s *scope) proxyField() proxyField {
-	f := proxyField{s, s.build("cmd/weir"), s.freeAddress()}
+	f := proxyField{s, s.build("cmd/weir"), s.freeAddress(), sync.OnceValue(func() string { return s.build("bench/proxyfloor") })}
 	f.serveNginx(f.upstream, "1", fmt.Sprintf("server { listen %s; return 200 %q; }", f.upstream, upstreamBody))
 	return f
 }
@@ -95,25 +97,35 @@ http:
 	f.serve(cmd, address)
 	// It listens before it has read its routes.
 	for late := time.Now().Add(20 * time.Second); time.Now().Before(late); time.Sleep(20 * time.Millisecond) {
-		if ask("http://"+address+roomyPath, "probe").status != http.StatusNotFound {
+		if ask("http://"+address+roomyPath, "probe").StatusCode != http.StatusNotFound {
 			break
 		}
 	}
 	return "http://" + address
 }
 
-// weir starts weir serve with these rules, and returns the proxy's URL and the API's address.
-func (f proxyField) weir(onRedis bool, rules ...string) (proxy, api string) {
-	listen, api := f.freeAddress(), f.freeAddress()
+// floor starts proxyfloor in one of its modes.
+func (f proxyField) floor(mode, argument string) string {
+	address := f.freeAddress()
+	f.serve(exec.Command(f.floorProgram(), address, mode, argument), address)
+	return "http://" + address
+}
+
+// A runningWeir has its proxy's URL, and the addresses of its other listeners.
+type runningWeir struct{ proxy, api, admin string }
+
+// weir starts weir serve with these rules.
+func (f proxyField) weir(onRedis bool, rules ...string) runningWeir {
+	listen, api, admin := f.freeAddress(), f.freeAddress(), f.freeAddress()
 	args := []string{"serve", "--policy", file(f.TempDir(), "policy.yaml", []byte("rules: ["+strings.Join(rules, ", ")+"]")),
-		"--listen", listen, "--api", api, "--admin", f.freeAddress(), "--upstream", "http://" + f.upstream}
+		"--listen", listen, "--api", api, "--admin", admin, "--upstream", "http://" + f.upstream}
 	if onRedis { // only Redis's answers are to be timed
 		args = append(args, "--store", "redis://"+redistest.Start(f).Addr, "--on-store-error", "deny", "--store-timeout", "2s")
 	} else {
 		args = append(args, "--state", "none")
 	}
-	f.serve(exec.Command(f.program, args...), listen, api)
-	return "http://" + listen, api
+	f.serve(exec.Command(f.program, args...), listen, api, admin)
+	return runningWeir{"http://" + listen, api, admin}
 }
 
 func rule(name, key, limit string) string {
