@@ -24,6 +24,8 @@ const (
 	labelFrame   = 'N' // the next label, as JSON
 	recordsFrame = 'R' // one shard's states: see package table
 	endFrame     = 'E'
+
+	smallFrame = 16 << 20 // is read under any cap
 )
 
 // Errors of [LoadMemoryStore].
@@ -109,7 +111,11 @@ func (s *savedLabels) id(l *table.Label) int {
 // LoadMemoryStore returns a store with the counts that [MemoryStore.Save] wrote. It
 // is all or nothing, and fails with [ErrStoreFull] if they do not fit the store's cap.
 func LoadMemoryStore(r io.Reader, opts ...MemoryOption) (*MemoryStore, error) {
-	in := frameReader{in: bufio.NewReader(r)}
+	config := memoryConfig{maxBytes: DefaultMaxMemory}
+	for _, opt := range opts {
+		opt(&config)
+	}
+	in := frameReader{in: bufio.NewReader(r), most: max(smallFrame, config.maxBytes/2)} // no shard takes half the cap
 	if magic, err := in.read(int64(len(snapshotMagic))); err != nil {
 		return nil, err
 	} else if string(magic) != snapshotMagic {
@@ -164,6 +170,7 @@ func damaged(cause string) error { return fmt.Errorf("%w: %s", ErrSnapshotDamage
 type frameReader struct {
 	in     io.Reader
 	buffer bytes.Buffer
+	most   int64 // a longer frame cannot fit the store, and is not held
 }
 
 // read returns the next n bytes, which hold until the next read. It takes memory only as they arrive.
@@ -183,11 +190,21 @@ func (r *frameReader) frame() (kind byte, payload []byte, err error) {
 		return 0, nil, err
 	}
 	kind, size, sum := head[0], int64(binary.LittleEndian.Uint32(head[1:])), crc32.Checksum(head, castagnoli)
+	tooLong := size > r.most
+	for ; tooLong && size > 1<<16; size -= 1 << 16 { // only its checksum tells whether it is damaged too
+		if payload, err = r.read(1 << 16); err != nil {
+			return 0, nil, err
+		}
+		sum = crc32.Update(sum, castagnoli, payload)
+	}
 	if payload, err = r.read(size + 4); err != nil {
 		return 0, nil, err
 	}
 	if crc32.Update(sum, castagnoli, payload[:size]) != binary.LittleEndian.Uint32(payload[size:]) {
 		return 0, nil, damaged("a checksum is wrong")
+	}
+	if tooLong {
+		return 0, nil, fmt.Errorf("%w: %w", ErrStoreFull, table.ErrNoRoom)
 	}
 	return kind, payload[:size], nil
 }

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"hash/crc32"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -122,6 +123,20 @@ func TestAnyDamageToASnapshotIsNoticed(t *testing.T) {
 	later := append([]byte("weir-state\n"), frame('H', []byte{2, 0, 0, 0})...)
 	if _, err := weir.LoadMemoryStore(bytes.NewReader(later)); !errors.Is(err, weir.ErrSnapshotTooNew) {
 		t.Errorf("format 2: %v", err)
+	}
+}
+
+func TestFrameTooLongForTheCapIsNotHeld(t *testing.T) {
+	whole := snapshotOf(t, usedStore(t))
+	long := slices.Concat(whole[:len(whole)-9], frame('R', make([]byte, 16<<20+1)))
+	for want, snapshot := range map[error][]byte{weir.ErrStoreFull: long, weir.ErrSnapshotDamaged: long[:len(long)-1]} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := weir.LoadMemoryStore(bytes.NewReader(snapshot), weir.WithMaxMemory(1<<20))
+		runtime.ReadMemStats(&after)
+		if took := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, want) || took > 4<<20 {
+			t.Errorf("%v, with %d bytes allocated; want %v", err, took, want)
+		}
 	}
 }
 
