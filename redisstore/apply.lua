@@ -81,7 +81,7 @@ for at = first, #ops, 12 do
       end
     end
     replies = replies + 2
-    if charged and times == 1 then
+    if admitted == times then
       reply[replies - 1], reply[replies] = 'C', charged
     else
       reply[replies - 1], reply[replies] = value or '', string.char(128 + admitted)

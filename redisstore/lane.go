@@ -24,6 +24,7 @@ const (
 	// A worker lets other goroutines run until it has this many decisions, or its first is this old.
 	enoughDecisions  = 64
 	longestGathering = algo.Micros(500)
+	slowYield        = algo.Micros(5e3) // after one, it does without for a while
 
 	callTimeout  = 500 * time.Millisecond // at least; it only frees a worker, since callers keep their own time
 	directWithin = 100 * time.Millisecond // the longest that a caller may be deaf to cancellation
@@ -45,6 +46,7 @@ type lane struct {
 	queue   chan *request
 
 	gathering sync.Mutex
+	yieldFrom algo.Micros  // on the local clock; guarded by gathering
 	singles   atomic.Int32 // how many batches in a row had one decision
 	direct    struct {
 		sync.Mutex
@@ -159,9 +161,13 @@ func (l *lane) awaitBatch(b *batch) bool {
 // yield lets goroutines that are ready to run go first, for as long as they bring more
 // decisions, since a call costs as much as ten of those. On an idle processor it takes no time.
 func (l *lane) yield(until algo.Micros) {
-	for seen := -1; seen < len(l.queue) && len(l.queue) < enoughDecisions && localNow() < until; {
+	now := localNow()
+	for seen := -1; seen < len(l.queue) && len(l.queue) < enoughDecisions && l.yieldFrom <= now && now < until; now = localNow() {
 		seen = len(l.queue)
 		runtime.Gosched()
+		if took := localNow() - now; took > slowYield { // some goroutines run long, and callers would time out behind them
+			l.yieldFrom = now + 25*took
+		}
 	}
 }
 

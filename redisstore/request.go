@@ -27,10 +27,10 @@ type request struct {
 	next *request // in its run
 
 	// The lane sets these before it signals done.
-	answers string // empty if the script did not run it, and it is to be sent again
-	ahead   int    // its place in a run that was answered as one
-	clock   algo.Micros
-	err     error
+	answers       string // empty if the script did not run it, and it is to be sent again
+	ahead, behind int    // how many repeats came before and after it, in a run that was answered as one
+	clock         algo.Micros
+	err           error
 }
 
 // The phases. A caller may abandon a request that is still queued, and then it is never sent.

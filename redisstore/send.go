@@ -144,14 +144,14 @@ func (l *lane) deliver(c *call, reply string, sent algo.Micros, err error) error
 	for _, u := range runs {
 		var answers, last string
 		for r, ahead := u.first, 0; r != nil; ahead++ {
-			if last == "" || outcome(last) < runAdmitted {
+			if last == "" || !coversRun(last) {
 				from := rest
 				for range r.ops {
 					last, rest = cutAnswer(rest)
 				}
 				answers = from[:len(from)-len(rest)]
 			}
-			if r.ahead = ahead; last == "" {
+			if r.ahead, r.behind = ahead, u.length-1-ahead; last == "" {
 				r = r.finish("", 0, errBadReply)
 			} else {
 				r = r.finish(answers, clock, nil)

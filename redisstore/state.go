@@ -18,7 +18,8 @@ const (
 	marksTag  = 'M' // then the end of a pause, the refunded time and the epoch
 	// noteTag is only in replies: what algo.Outline needs of a ledger.
 	noteTag = 'N'
-	// chargedTag is only in replies, as the whole answer to a plain op that was admitted: the time, and the bucket's end and remainder.
+	// chargedTag is only in replies, as the whole answer to a run of plain ops that were
+	// all admitted: the time, and the bucket's end and remainder after the last.
 	chargedTag  = 'C'
 	chargedSize = 25
 )
@@ -60,11 +61,14 @@ func cutAnswer(reply string) (answer, rest string) {
 
 func outcome(answer string) byte { return answer[len(answer)-1] }
 
-// report sets each op's result from its answer.
-// ahead is how many repeats of the op came before it.
-func report(ops []weir.Op, answers string, ahead int, clock algo.Micros) {
+// coversRun reports whether an answer is for all the repeats of an op.
+func coversRun(answer string) bool { return answer[0] == chargedTag || outcome(answer) >= runAdmitted }
+
+// report sets the result of each of r's ops from its answer.
+func (r *request) report(ops []weir.Op) {
+	answers, ahead, clock := r.answers, r.ahead, r.clock
 	if answers[0] == chargedTag {
-		reportCharged(&ops[0], section(answers))
+		reportCharged(&ops[0], section(answers), r.behind)
 		return
 	}
 	if admitted := int(outcome(answers)) - runAdmitted; admitted >= 0 {
@@ -88,8 +92,15 @@ func report(ops []weir.Op, answers string, ahead int, clock algo.Micros) {
 	}
 }
 
-func reportCharged(op *weir.Op, s section) {
+// reportCharged works out the numbers of an op that the given number of repeats have followed.
+func reportCharged(op *weir.Op, s section, behind int) {
 	l, now, bucket := op.Limit.Numbers(), s.time(0), algo.Bucket{Until: s.time(1), Rem: s.number(2)}
+	if behind > 0 {
+		theirs := l.Refill(int64(behind) * op.Amount)
+		if bucket.Until, bucket.Rem = bucket.Until-theirs.Until, bucket.Rem-theirs.Rem; bucket.Rem < 0 {
+			bucket.Until, bucket.Rem = bucket.Until+1, bucket.Rem+l.Count
+		}
+	}
 	used := bucket.Used(&l, now)
 	op.Receipt = weir.Receipt{ID: op.Receipt.ID, Amount: op.Amount, At: int64(now), Until: int64(bucket.Until), Rem: bucket.Rem}
 	op.Result = weir.Result{OK: true, Used: used, Remaining: max(l.Capacity-op.Reserve-used, 0), ResetAfter: (bucket.Until - now).Duration()}

@@ -130,7 +130,7 @@ func (s *Store) Apply(ctx context.Context, ops []weir.Op) error {
 			break
 		}
 	}
-	report(ops, r.answers, r.ahead, r.clock)
+	r.report(ops)
 	r.answers = ""
 	requests.Put(r)
 	return nil

@@ -64,7 +64,7 @@ func TestBatchedRequestsGetTheirOwnAnswers(t *testing.T) {
 	now := time.Date(2027, 1, 4, 0, 0, 0, 0, time.UTC)
 	clock := func() time.Time { return now }
 	store, memory := openAt(t, redistest.Start(t).URL(), clock), weir.NewMemoryStore(weir.WithClock(clock))
-	for _, limit := range []string{"150/min", "150/min fixed-window", "150/min sliding-window", "150/min sliding-log", "150/day"} {
+	for _, limit := range []string{"150/min", "151/min", "150/min fixed-window", "150/min sliding-window", "150/min sliding-log", "150/day"} {
 		for round, requests := range []int{40, 30, 200, 90, 200, 200} {
 			now = now.Add(17 * time.Second)
 			cost := int64(1 + round/4)
