@@ -1,9 +1,13 @@
 package faults
 
 import (
+	"strings"
+	"testing"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/policy/policyfile"
 )
 
 var arithmetic = []scenario{
@@ -101,6 +105,18 @@ var arithmetic = []scenario{
 		s.spend(100 - 42)
 		s.wantPasses(0, 1)
 	}},
+}
+
+func TestAPeriodOfZeroIsAnErrorInEveryFile(t *testing.T) {
+	for _, limit := range append(windows("5/0s"), "5/0s", "5/0s queue 1") {
+		_, inPolicy := policyfile.Parse("policy.yaml", []byte("rules: [{name: a, limit: "+limit+"}]"))
+		_, inDescriptors := envoy.ParseFiles([]envoy.File{{Data: []byte("{domain: d, descriptors: [{key: a, limit: " + limit + "}]}")}}, false)
+		for _, err := range []error{inPolicy, inDescriptors} {
+			if err == nil || !strings.Contains(err.Error(), "period") {
+				t.Errorf("%s: got %v; want an error that names the period", limit, err)
+			}
+		}
+	}
 }
 
 func (n *node) algorithm() weir.Algorithm { return weir.MustLimit(n.rules[0].limit).Algorithm() }

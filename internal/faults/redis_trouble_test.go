@@ -84,10 +84,13 @@ func (w *ward) startClusterNode() *redistest.Server {
 
 func (w *ward) each(when string, test func(*node)) {
 	for _, n := range w.nodes {
-		w.Run(when+"/"+n.door.name, func(t *testing.T) {
+		ok := w.Run(when+"/"+n.door.name, func(t *testing.T) {
 			n.T = t
 			test(n)
 		})
+		if !ok {
+			w.FailNow() // rather than wait out each door's patience
+		}
 	}
 }
 
@@ -177,18 +180,16 @@ func (w *ward) failOver() {
 
 func loseReplies(w *ward) {
 	w.each("cut", func(n *node) {
-		// The reply that is cut may be that to an idle store's probe. The request then passes, or is not sent.
-		for used := 3; used < 10; {
-			w.awaitUp(n)
-			calls := n.store.(*redisstore.Store).Stats().Calls
+		// What is cut may be the reply to a probe or a handshake. The request then passes, or never runs.
+		for used, try := 3, 0; used < 10 && try < 20; try++ {
+			before := w.writes()
 			w.relay.CutReplyAt.Store(1)
 			got := n.ask(visit{})[0].outcome
 			w.relay.CutReplyAt.Store(0)
-			if n.store.(*redisstore.Store).Stats().Calls == calls {
+			if w.awaitUp(n); w.writes() == before {
 				continue
 			}
 			if used++; got == unavailable {
-				w.awaitUp(n)
 				n.wantPasses(10-used, 11-used)
 				return
 			}
@@ -200,6 +201,12 @@ func loseReplies(w *ward) {
 			w.Errorf("%s lives %d s", key, ttl)
 		}
 	}
+}
+
+// writes returns a figure that changes whenever Redis writes.
+func (w *ward) writes() string {
+	_, figure, _ := strings.Cut(w.server.Text("INFO", "persistence"), "rdb_changes_since_last_save:")
+	return strings.Fields(figure)[0]
 }
 
 func freeze(w *ward) {
