@@ -62,8 +62,13 @@ func openInterceptor(n *node) sender {
 
 func openLimiterInterceptor(n *node) sender {
 	return onLimiters(n, func(limiters []*weir.Limiter) func(visit) answer {
-		return calling(weirgrpc.Limit(limiters[0], weirgrpc.WithKey(userOfCall), weirgrpc.WithCost(costOfCall),
-			weirgrpc.WithMaxDelay(n.maxDelay(n.rules[0])), weirgrpc.WithLogger(discard)))
+		opts := []weirgrpc.LimitOption{
+			weirgrpc.WithTrustedProxies(trustedProxy), weirgrpc.WithCost(costOfCall), weirgrpc.WithMaxDelay(n.maxDelay(n.rules[0])), weirgrpc.WithLogger(discard),
+		}
+		if n.rules[0].key == byUser {
+			opts = append(opts, weirgrpc.WithKey(userOfCall))
+		}
+		return calling(weirgrpc.Limit(limiters[0], opts...))
 	})
 }
 

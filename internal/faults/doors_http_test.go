@@ -144,9 +144,13 @@ func openMiddleware(n *node) sender {
 
 func openLimiterMiddleware(n *node) sender {
 	return onLimiters(n, func(limiters []*weir.Limiter) func(visit) answer {
-		limit := weirhttp.Limit(limiters[0], weirhttp.WithKey(userOf), weirhttp.WithCost(costOf),
-			weirhttp.WithMaxDelay(n.maxDelay(n.rules[0])), weirhttp.WithLogger(discard))
-		return asking(limit(http.HandlerFunc(serveHTTP)))
+		opts := []weirhttp.LimitOption{
+			weirhttp.WithTrustedProxies(trustedProxy), weirhttp.WithCost(costOf), weirhttp.WithMaxDelay(n.maxDelay(n.rules[0])), weirhttp.WithLogger(discard),
+		}
+		if n.rules[0].key == byUser {
+			opts = append(opts, weirhttp.WithKey(userOf))
+		}
+		return asking(weirhttp.Limit(limiters[0], opts...)(http.HandlerFunc(serveHTTP)))
 	})
 }
 

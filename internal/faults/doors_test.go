@@ -21,6 +21,7 @@ const (
 	shadows                       // it has shadow rules
 	onPolicy                      // it runs a policy
 	numbers                       // it shows a limit and what remains
+	addresses                     // it can count by the client's address
 	peers                         // it sees a request's peer, and X-Forwarded-For
 	preflights                    // it can tell a CORS preflight
 	delays                        // it holds a request until its turn, or says how long to
@@ -59,16 +60,16 @@ func oneByOne(ask func(visit) answer) sender {
 
 const (
 	byLimiter = costs | signedCosts | users
-	byPolicy  = byLimiter | manyRules | pairs | shadows | onPolicy
+	byPolicy  = byLimiter | manyRules | pairs | shadows | onPolicy | addresses
 	serves    = live | delays | holds | ends
 )
 
 var doors = []door{
 	{name: "library", open: openLibrary, traits: byLimiter | manyRules | numbers | serves, retryUnit: time.Microsecond},
 	{name: "middleware", open: openMiddleware, traits: byPolicy | numbers | peers | preflights | serves, retryUnit: time.Second},
-	{name: "middleware on a limiter", open: openLimiterMiddleware, traits: byLimiter | numbers | serves, retryUnit: time.Second},
+	{name: "middleware on a limiter", open: openLimiterMiddleware, traits: byLimiter | addresses | peers | numbers | serves, retryUnit: time.Second},
 	{name: "interceptor", open: openInterceptor, traits: byPolicy | peers | serves, retryUnit: time.Millisecond},
-	{name: "interceptor on a limiter", open: openLimiterInterceptor, traits: byLimiter | serves, retryUnit: time.Millisecond},
+	{name: "interceptor on a limiter", open: openLimiterInterceptor, traits: byLimiter | addresses | peers | serves, retryUnit: time.Millisecond},
 	{name: "proxy", open: openProxy, traits: byPolicy | numbers | peers | preflights | serves, retryUnit: time.Second},
 	{name: "check", open: openCheck, traits: byPolicy | numbers | preflights | live | delays | ends, retryUnit: time.Millisecond},
 	{name: "auth", open: openAuth, traits: byPolicy | numbers | peers | preflights | live | delays | holds, retryUnit: time.Second},

@@ -14,7 +14,7 @@ func forPath(path string) visit   { return visit{path: path} }
 func nobody(address string) visit { return visit{anonymous: true, peer: address + ":1"} }
 
 var identity = []scenario{
-	{name: "OnlyATrustedProxyNamesTheClient", needs: onPolicy, run: func(s *scene) {
+	{name: "OnlyATrustedProxyNamesTheClient", needs: addresses, run: func(s *scene) {
 		s.load(rule{limit: "5/min", key: byAddress})
 		s.wantAdmitted(5, each(10, func(i int) visit { return visit{forwarded: fmt.Sprint("198.51.100.", i)} }))
 		if s.door.has(peers) {
@@ -22,7 +22,7 @@ var identity = []scenario{
 			s.wantAdmitted(0, times(1, fromPeer("203.0.113.9:1")))
 		}
 	}},
-	{name: "APortMakesNoNewClient", needs: onPolicy, run: func(s *scene) {
+	{name: "APortMakesNoNewClient", needs: addresses, run: func(s *scene) {
 		s.load(rule{limit: "2/min", key: byAddress})
 		for _, spellings := range [][]string{{"203.0.113.9:40001", "203.0.113.9:40002"}, {"[2001:db8::1]:443", "2001:db8::1"}} {
 			s.wantAdmitted(2, cycle(4, fromPeer, spellings...))
@@ -32,7 +32,7 @@ var identity = []scenario{
 		}
 		s.wantAdmitted(2, times(2, viaProxy("")))
 	}},
-	{name: "AnIPv6NetworkIsOneClient", needs: onPolicy, run: func(s *scene) {
+	{name: "AnIPv6NetworkIsOneClient", needs: addresses, run: func(s *scene) {
 		s.load(rule{limit: "5/min", key: byAddress})
 		s.wantAdmitted(5, each(20, func(i int) visit { return fromPeer(fmt.Sprintf("[2001:db8:0:1:%x::1]:1", i<<11)) }))
 		s.wantAdmitted(5, times(6, fromPeer("[2001:db8:ffff:1::1]:1")))
