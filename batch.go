@@ -93,7 +93,7 @@ func (b *Batch) decide(ctx context.Context, mode mode) error {
 		e.never = l.Kind == algo.Blocked || l.Kind != algo.Unlimited && mode != forcing && e.Cost > l.Capacity-e.Reserve
 		vetoed = vetoed || e.never && !e.Advisory
 	}
-	admitted, err := b.takeByPlace(ctx, mode, vetoed)
+	admitted, err := b.takeInTime(ctx, mode, vetoed)
 	if err != nil {
 		return err
 	}

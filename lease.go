@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -24,11 +25,11 @@ type lease struct {
 	slices []slice // oldest first
 	left   int64   // in all of them
 
-	demand   int64 // units asked for, halved at each halveAt: a quarter to a half of a second's worth
-	halveAt  algo.Micros
-	askedAt  algo.Micros
-	ordering bool // a slice is on its way
-	retired  bool // no longer in its group
+	demand  int64 // units asked for, halved at each halveAt: a quarter to a half of a second's worth
+	halveAt algo.Micros
+	askedAt algo.Micros
+	ordered chan struct{} // set while a slice is on its way, and closed when it is not
+	retired bool          // no longer in its group
 
 	// What the store last said.
 	remaining       int64
@@ -59,19 +60,16 @@ func (l *lease) spend(now algo.Micros, cost int64, mayRefuse bool, receipt *Rece
 		l.halveAt = now + demandHalves
 	}
 	l.askedAt = now
-	first, usable := 0, l.left
-	for ; first < len(l.slices) && l.slices[first].expires <= now; first++ {
-		usable -= l.slices[first].left
-	}
+	first, usable := l.usable(now)
 	switch {
 	case usable >= cost:
 		l.take(l.slices[first:], cost, receipt)
-		if usable -= cost; usable < l.want()/2 && !l.ordering && now >= l.refusedUntil {
-			l.ordering = true
+		if usable -= cost; usable < l.want()/2 && l.ordered == nil && now >= l.refusedUntil {
+			l.ordered = make(chan struct{})
 			l.limiter.engine.leases.refills.Add(1)
 			go l.refill(l.want())
 		}
-	case mayRefuse && now < l.refusedUntil && cost >= l.refusedFrom:
+	case mayRefuse && now < l.refusedUntil && cost >= l.refusedFrom && l.ordered == nil && !l.completes(cost):
 		st.Wait = l.retryAt - now
 	default:
 		return st, false
@@ -80,6 +78,17 @@ func (l *lease) spend(now algo.Micros, cost int64, mayRefuse bool, receipt *Rece
 	st.Remaining, st.Rest = min(l.remaining+usable, l.limiter.limit.n.Capacity), max(l.restAt-now, st.Wait)
 	return st, true
 }
+
+// usable returns the first slice that has not expired, and how much is left from there on.
+func (l *lease) usable(now algo.Micros) (first int, left int64) {
+	for left = l.left; first < len(l.slices) && l.slices[first].expires <= now; first++ {
+		left -= l.slices[first].left
+	}
+	return first, left
+}
+
+// completes reports whether the slices, given back, would let the store grant a cost.
+func (l *lease) completes(cost int64) bool { return l.left > 0 && l.left+l.remaining >= cost }
 
 func (l *lease) take(from []slice, cost int64, receipt *Receipt) {
 	l.left -= cost
@@ -109,8 +118,8 @@ func (l *lease) want() int64 {
 func (l *lease) order(op *Op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if op.lease = l; l.want() > op.Amount && !l.ordering {
-		op.Most, l.ordering = l.want(), true
+	if op.lease = l; l.want() > op.Amount && l.ordered == nil {
+		op.Most, l.ordered = l.want(), make(chan struct{})
 	}
 	l.demand = min(l.demand+op.Amount, algo.MaxUse)
 }
@@ -130,7 +139,8 @@ func (l *lease) stock(op *Op, spent int64, sent algo.Micros, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if op.Most > 0 {
-		l.ordering = false
+		close(l.ordered)
+		l.ordered = nil
 	}
 	if err != nil { // order no more for a while, but refuse nothing
 		l.refusedFrom, l.refusedUntil = MaxCost+1, sent+longestLull
@@ -171,6 +181,38 @@ func (l *lease) stock(op *Op, spent int64, sent algo.Micros, err error) {
 	l.refusedUntil = min(l.retryAt, expires)
 }
 
+// makesUp reports whether a Take that the store refused lacked only what this lease has, or is about to have.
+// If that is too little by itself, makesUp gives it back, so that the store has it all.
+func (l *lease) makesUp(ctx context.Context, op *Op) bool {
+	l.mu.Lock()
+	if ordered := l.ordered; ordered != nil {
+		l.mu.Unlock()
+		select {
+		case <-ordered:
+		case <-ctx.Done():
+			return false
+		}
+		l.mu.Lock()
+	}
+	now := systemNow()
+	_, usable := l.usable(now)
+	split := usable < op.Amount && l.completes(op.Amount)
+	if split {
+		l.refusedUntil = 0
+	}
+	l.mu.Unlock()
+	if !split {
+		return usable >= op.Amount
+	}
+	refunds, _ := l.shed(nil, now, true)
+	for i := range refunds {
+		if !leavesTime(ctx, op) || l.limiter.engine.store.Apply(ctx, refunds[i:i+1]) != nil {
+			return false // a slice that is not given back goes unused
+		}
+	}
+	return true
+}
+
 // putBack returns a refund to the slice that it came from, if that is still held.
 func (l *lease) putBack(op *Op) bool {
 	l.mu.Lock()
@@ -201,7 +243,7 @@ func (l *lease) shed(refunds []Op, now algo.Micros, all bool) (_ []Op, retired b
 		}
 		return true
 	})
-	l.retired = !l.ordering && now-l.askedAt >= sliceLife
+	l.retired = l.ordered == nil && now-l.askedAt >= sliceLife
 	return refunds, l.retired
 }
 

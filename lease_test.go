@@ -30,14 +30,34 @@ func TestOneLeasingNodeAdmitsTheWholeLimit(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			nodes, links := leasingNodes(t, 1, limit, time.Millisecond)
 			got := passes(t, nodes[0], "k", 3*want)
-			for range 10 { // a slice may have been on its way
-				time.Sleep(10 * time.Millisecond)
-				got += passes(t, nodes[0], "k", want)
-			}
 			if calls := links[0].calls.Load(); got != want || calls > int64(want/20+120) {
 				t.Errorf("%s: %d admitted in %d calls", limit, got, calls)
 			}
 		})
+	}
+}
+
+func TestALoneLeasingNodeRefusesNothingThatFits(t *testing.T) {
+	for _, limit := range []string{"1000/400days", "1000/400days fixed-window", "1000/month"} {
+		for _, latency := range []time.Duration{0, 100 * time.Microsecond, 2 * time.Millisecond} {
+			for seed := range uint64(20) {
+				synctest.Test(t, func(t *testing.T) {
+					nodes, _ := leasingNodes(t, 1, limit, latency)
+					random := rand.New(rand.NewPCG(seed, 0))
+					for left := int64(1000); left > 0; {
+						cost := min(1+random.Int64N(1<<(seed%7)), left)
+						if d, err := nodes[0].AllowN(t.Context(), "k", cost); !d.Allowed {
+							t.Fatalf("%s, %v away, seed %d: a cost of %d was refused with %d left; %v", limit, latency, seed, cost, left, err)
+						}
+						left -= cost
+						time.Sleep(time.Duration(random.Int64N(int64(latency) + 1)))
+					}
+					if got := passes(t, nodes[0], "k", 5); got > 0 {
+						t.Errorf("%s, seed %d: %d admitted past the limit", limit, seed, got)
+					}
+				})
+			}
+		}
 	}
 }
 

@@ -2,19 +2,50 @@ package weir
 
 import (
 	"context"
+	"time"
 
 	"github.com/weir/weir/internal/algo"
 )
 
+// takeInTime is takeByPlace within the stores' timeout, and once more if the request was
+// refused only for the units that this process has leased.
+func (b *Batch) takeInTime(ctx context.Context, mode mode, vetoed bool) (admitted bool, err error) {
+	bound := bound{caller: ctx}
+	defer bound.end()
+	admitted, err = b.takeByPlace(&bound, mode, vetoed)
+	if admitted || err != nil || vetoed || bound.ctx == nil || !b.leasesMakeUp(bound.ctx) {
+		return admitted, err
+	}
+	b.ops = b.ops[:0]
+	for i := range b.entries {
+		b.entries[i].op, b.entries[i].lease = -1, nil
+	}
+	return b.takeByPlace(&bound, mode, vetoed)
+}
+
+func (b *Batch) leasesMakeUp(ctx context.Context) bool {
+	for i := range b.ops {
+		if op := &b.ops[i]; !op.Result.OK && !op.Advisory &&
+			(op.lease == nil || op.origin != fromStore || op.Result.Paused > 0 || !op.lease.makesUp(ctx, op) || !leavesTime(ctx, op)) {
+			return false
+		}
+	}
+	return true
+}
+
+// leavesTime reports whether another call for op could time out only by the store's fault.
+func leavesTime(ctx context.Context, op *Op) bool {
+	deadline, _ := ctx.Deadline()
+	return ctx.Err() == nil && time.Until(deadline) > op.limiter.timeout/2
+}
+
 // takeByPlace asks each place once: the leases, all memory stores together, and each shared store,
 // or each key of one that is sharded. If a place refuses or fails, those before it are undone.
-func (b *Batch) takeByPlace(ctx context.Context, mode mode, vetoed bool) (admitted bool, err error) {
+func (b *Batch) takeByPlace(bound *bound, mode mode, vetoed bool) (admitted bool, err error) {
 	admitted = !vetoed
 	if mode == taking && admitted {
 		admitted = b.takeFromLeases()
 	}
-	bound := bound{caller: ctx}
-	defer bound.end()
 	for first := range b.entries {
 		e := &b.entries[first]
 		if !e.awaitsOp() {
@@ -32,7 +63,7 @@ func (b *Batch) takeByPlace(ctx context.Context, mode mode, vetoed bool) (admitt
 			}
 		}
 		ops := b.ops[start:]
-		err = engine.take(&bound, ops)
+		err = engine.take(bound, ops)
 		fits := err == nil
 		for i := range ops {
 			fits = fits && (ops[i].Result.OK || ops[i].Advisory)

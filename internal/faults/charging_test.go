@@ -64,8 +64,6 @@ func (s *scene) wantOverallSpared(load func(user, overall rule)) {
 	load(rule{name: "user", limit: "5/min"}, rule{name: "overall", limit: s.rules[0].limit, key: byEveryone})
 	s.wantPasses(5, 12)
 	others := each(19, func(i int) visit { return visit{user: fmt.Sprint(i), cost: 5} })
-	s.wantAdmitted(18, others[:18])
-	time.Sleep(500 * ms) // the end of a slice goes back, and less than one unit is regained
-	s.wantAdmitted(1, others[18:])
+	s.wantAdmitted(19, others)
 	s.want(later, visit{user: "last"})
 }

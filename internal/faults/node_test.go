@@ -107,7 +107,6 @@ type settings struct {
 	timeout time.Duration // for the store
 	maxWait time.Duration // for a turn, at the doors that pace
 	waits   bool          // the other doors hold a request that long too
-	between func()        // if set, it runs between the requests of a series
 }
 
 // A node is one process: a door, with its rules and its store.
@@ -240,13 +239,6 @@ func each(count int, vary func(i int) visit) (all []visit) {
 // admitted returns how many of the visits pass. The others must be refused for now.
 func (n *node) admitted(visits []visit) (count int) {
 	n.Helper()
-	if n.between != nil && len(visits) > 1 {
-		for v := range slices.Chunk(visits, 1) {
-			count += n.admitted(v)
-			n.between()
-		}
-		return count
-	}
 	for i, a := range n.ask(visits...) {
 		if a.outcome == passed {
 			count++

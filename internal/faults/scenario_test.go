@@ -113,9 +113,6 @@ func (sc scenario) play(t *testing.T, d door, b backend, limit string, service *
 	if sc.waits {
 		s.maxWait = 2 * time.Hour
 	}
-	if b.leased {
-		s.between = synctest.Wait // a request that overtakes a slice may be refused early
-	}
 	defer time.Sleep(5 * sec) // until every lease is retired
 	if limit != "" {
 		s.limit(limit)
