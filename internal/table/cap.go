@@ -165,7 +165,7 @@ func (s *Shard) dropGraded(victim *rule, gone func(grade int, size int64) bool) 
 			return ofVictim(b.tag) && gone(grade(&state, s.now), s.buckets.cost())
 		},
 		func(w *windowSlot) bool {
-			state.Window = windowIn(w)
+			windowIn(w, &state.Window)
 			return ofVictim(w.tag) && gone(grade(&state, s.now), s.windows.cost())
 		},
 		func(g *slot[algo.Ledger]) bool {

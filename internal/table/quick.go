@@ -22,20 +22,35 @@ func (l *Label) Try(key string, now algo.Micros, n int64) (st Standing, done boo
 	if p.Shard == nil {
 		p = l.table.place(hash)
 	}
+	if l.Limit.Kind != algo.TokenBucket {
+		return p.tryCounting(l, now, n)
+	}
+	price := l.price(n)
+	p.mu.Lock()
+	now = p.Advance(now)
+	s := p.buckets.find(p.hash)
+	if s == nil && p.roomy() {
+		s = claim(p.Shard, &p.buckets, p.hash, l)
+	}
+	if s == nil || !s.tag.is(l) || p.isMarked() {
+		p.mu.Unlock()
+		return st, false
+	}
+	b := bucketIn(s)
+	wait := b.Wait(price, now)
+	if wait == 0 {
+		b = b.Pay(&l.Limit, price, now)
+		setBucket(s, l, b)
+	}
+	p.mu.Unlock()
+	return l.standing(b, now, n, wait), true
+}
+
+// tryCounting is Try for a window or a log.
+func (p Place) tryCounting(l *Label, now algo.Micros, n int64) (st Standing, done bool) {
 	p.mu.Lock()
 	switch now = p.Advance(now); {
 	case p.isMarked():
-	case l.Limit.Kind == algo.TokenBucket:
-		s := p.buckets.find(p.hash)
-		if s == nil && p.roomy() {
-			s = claim(p.Shard, &p.buckets, p.hash, l)
-		}
-		if done = s != nil && s.tag.is(l); done {
-			var b algo.Bucket
-			if b, st = l.tryBucket(bucketIn(s), now, n); st.Wait == 0 {
-				setBucket(s, l, b)
-			}
-		}
 	case l.Limit.Kind == algo.SlidingLog:
 		st, _, done = p.tryLedger(l, now, n, 0)
 	default:
@@ -44,10 +59,12 @@ func (l *Label) Try(key string, now algo.Micros, n int64) (st Standing, done boo
 			s = claim(p.Shard, &p.windows, p.hash, l)
 		}
 		if done = s != nil && s.tag.is(l); done {
-			w := windowIn(s)
-			if st = l.tryWindow(&w, now, n); st.Wait == 0 {
+			var w algo.Window
+			windowIn(s, &w)
+			if st.Remaining, st.Wait = w.Try(&l.Limit, now, n); st.Wait == 0 {
 				setWindow(s, l, &w)
 			}
+			st.Rest = w.Rest(&l.Limit) - now
 		}
 	}
 	p.mu.Unlock()
@@ -56,23 +73,19 @@ func (l *Label) Try(key string, now algo.Micros, n int64) (st Standing, done boo
 
 func (p Place) isMarked() bool { return p.marked && p.marks.find(p.hash) != nil }
 
-func (l *Label) tryBucket(b algo.Bucket, now algo.Micros, n int64) (_ algo.Bucket, st Standing) {
-	price := &l.one
-	if n != 1 {
-		price = new(l.Limit.Price(n))
+func (l *Label) price(n int64) *algo.Price {
+	if n == 1 {
+		return &l.one
 	}
-	if st.Wait = b.Wait(price, now); st.Wait == 0 {
-		b = b.Pay(&l.Limit, price, now)
-	}
-	if st.Rest = b.Until - now; st.Wait == 0 || n > 1 {
-		st.Remaining = b.Remaining(&l.Limit, now)
-	}
-	return b, st
+	return new(l.Limit.Price(n))
 }
 
-func (l *Label) tryWindow(w *algo.Window, now algo.Micros, n int64) (st Standing) {
-	st.Remaining, st.Wait = w.Try(&l.Limit, now, n)
-	st.Rest = w.Rest(&l.Limit) - now
+// standing describes the bucket that a request for n units has left.
+func (l *Label) standing(b algo.Bucket, now algo.Micros, n int64, wait algo.Micros) Standing {
+	st := Standing{Wait: wait, Rest: b.Until - now}
+	if wait == 0 || n > 1 {
+		st.Remaining = b.Remaining(&l.Limit, now)
+	}
 	return st
 }
 

@@ -74,7 +74,12 @@ func (r *Request) judge(c *pending, now algo.Micros, alone bool) (done bool) {
 			return false
 		}
 		c.restBefore = b.Until - now
-		b, r.Standing = l.tryBucket(b, now, r.Cost)
+		price := l.price(r.Cost)
+		wait := b.Wait(price, now)
+		if wait == 0 {
+			b = b.Pay(&l.Limit, price, now)
+		}
+		r.Standing = l.standing(b, now, r.Cost, wait)
 		c.next.Until, r.Rem, r.Used = b.Until, b.Rem, l.Limit.Capacity-r.Remaining
 		if r.Wait > 0 && r.Remaining == 0 { // there may be a debt
 			r.Used = b.Used(&l.Limit, now)
@@ -86,12 +91,13 @@ func (r *Request) judge(c *pending, now algo.Micros, alone bool) (done bool) {
 		return done
 	default:
 		if c.window = p.windows.find(p.hash); c.window != nil && c.window.tag.is(l) {
-			c.next = windowIn(c.window)
+			windowIn(c.window, &c.next)
 		} else if c.window != nil || !p.roomy() {
 			return false
 		}
 		c.restBefore = c.next.Rest(&l.Limit) - now
-		r.Standing = l.tryWindow(&c.next, now, r.Cost)
+		r.Remaining, r.Wait = c.next.Try(&l.Limit, now, r.Cost)
+		r.Rest = c.next.Rest(&l.Limit) - now
 		if r.Used = l.Limit.Capacity - r.Remaining; r.Wait > 0 && r.Remaining == 0 {
 			r.Used = c.next.Used(&l.Limit, now)
 		}

@@ -106,7 +106,8 @@ func (c *Cell) Load(p Place, l *Label) {
 		}
 	case algo.WindowShape:
 		if s := p.windows.find(p.hash); s != nil {
-			found, tag, c.Window = true, s.tag, windowIn(s)
+			found, tag = true, s.tag
+			windowIn(s, &c.Window)
 		}
 	case algo.LedgerShape:
 		if s := p.ledgers.find(p.hash); s != nil {

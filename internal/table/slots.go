@@ -38,8 +38,9 @@ func bucketIn(s *bucketSlot) algo.Bucket { return algo.Bucket{Until: s.until, Re
 
 func setBucket(s *bucketSlot, l *Label, b algo.Bucket) { s.until, s.tag = b.Until, newTag(l, b.Rem) }
 
-func windowIn(s *windowSlot) algo.Window {
-	return algo.Window{Until: s.until, Tally: algo.Tally{Last: s.until - algo.Micros(s.tag.spare()), Count: s.rest.present, Prev: s.rest.previous}}
+// windowIn fills w field by field, which is much faster than a copy.
+func windowIn(s *windowSlot, w *algo.Window) {
+	w.Until, w.Last, w.Count, w.Prev = s.until, s.until-algo.Micros(s.tag.spare()), s.rest.present, s.rest.previous
 }
 
 func setWindow(s *windowSlot, l *Label, w *algo.Window) {

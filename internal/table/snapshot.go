@@ -58,7 +58,8 @@ func (t *Table) AppendShard(b []byte, shard int, now algo.Micros, keep func(*Lab
 	}
 	for slot := range s.windows.scattered {
 		if begin(windowRecord, slot.tag, slot.hash, slot.until, false) {
-			w := windowIn(slot)
+			var w algo.Window
+			windowIn(slot, &w)
 			numbers(int64(w.Last), w.Count, w.Prev)
 		}
 	}
