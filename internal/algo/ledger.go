@@ -141,9 +141,13 @@ func (g *Ledger) compact() {
 	if size := g.wanted(); size != cap(room) {
 		room = make([]Entry, 0, size)
 	}
-	g.entries, g.head, g.gaps = slices.AppendSeq(room, g.Entries), 0, 0
+	for e := range g.Entries {
+		room = append(room, e)
+	}
+	g.entries, g.head, g.gaps = room, 0, 0
 	if len(g.entries) < fewEntries {
 		g.renewed = nil
+		return
 	}
 	maps.DeleteFunc(g.renewed, func(_ int64, expires Micros) bool { return expires < g.entries[0].Expires })
 }
