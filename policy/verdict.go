@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/roundup"
 )
 
 // A Verdict is a policy's answer to one request. It is not for concurrent use.
@@ -222,9 +223,5 @@ func appendName(b []byte, name string) []byte {
 }
 
 func appendMillis(b []byte, d time.Duration) []byte {
-	ms := d.Milliseconds()
-	if d%time.Millisecond > 0 {
-		ms++
-	}
-	return strconv.AppendInt(b, ms, 10)
+	return strconv.AppendInt(b, roundup.Millis(d), 10)
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/shed"
 )
@@ -89,7 +90,7 @@ func refuse(ctx context.Context, v *policy.Verdict) error {
 }
 
 func retryIn(ctx context.Context, wait time.Duration, message string) error {
-	wait = max(wait+time.Millisecond-1, time.Millisecond).Truncate(time.Millisecond)
+	wait = time.Duration(max(roundup.Millis(wait), 1)) * time.Millisecond
 	pushBack(ctx, wait.Milliseconds())
 	refusal := status.New(codes.ResourceExhausted, strings.ToValidUTF8(message, "?"))
 	if detailed, err := refusal.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)}); err == nil {

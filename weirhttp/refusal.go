@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 )
 
@@ -89,7 +89,7 @@ func (x *exchange) callOnRefused(v *policy.Verdict) {
 // setRetry says when to retry, and keeps caches from repeating the refusal. Each
 // slice of values is full, so that appending to one cannot reach the next.
 func setRetry(h http.Header, v *policy.Verdict, values *[2]string) {
-	*values = [2]string{strconv.FormatInt(header.RetrySeconds(v.RetryAfter), 10), "no-store"}
+	*values = [2]string{strconv.FormatInt(roundup.RetrySeconds(v.RetryAfter), 10), "no-store"}
 	if v.Never == nil {
 		h["Retry-After"] = values[:1:1]
 	}
@@ -106,7 +106,7 @@ func appendQuotaProblem(b []byte, status int, v *policy.Verdict) []byte {
 	if v.Never != nil {
 		b = append(b, "The request costs more than the limit ever allows."...)
 	} else {
-		b = append(strconv.AppendInt(append(b, "Try again in "...), header.RetrySeconds(v.RetryAfter), 10), " s."...)
+		b = append(strconv.AppendInt(append(b, "Try again in "...), roundup.RetrySeconds(v.RetryAfter), 10), " s."...)
 	}
 	b = append(b, `","violated-policies":[`...)
 	for i := range v.Limits {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/shed"
 )
 
@@ -16,7 +16,7 @@ import (
 const uploadPatience = 5 * time.Millisecond
 
 func writeOverloaded(w http.ResponseWriter) {
-	w.Header().Set("Retry-After", strconv.FormatInt(header.RetrySeconds(shed.RetryAfter), 10))
+	w.Header().Set("Retry-After", strconv.FormatInt(roundup.RetrySeconds(shed.RetryAfter), 10))
 	writeProblem(w, http.StatusServiceUnavailable, "The service is overloaded.")
 }
 

@@ -4,10 +4,9 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 )
 
@@ -31,7 +30,7 @@ func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 		addr, _ := policy.ParseAddr(clientNode(g.policy, r))
 		network, _ := addr.Prefix(min(addr.BitLen(), 64))
 		if d, _ := askers.Allow(r.Context(), network.String()); !d.Allowed {
-			w.Header().Set("Retry-After", strconv.FormatInt(header.RetrySeconds(d.RetryAfter), 10))
+			w.Header().Set("Retry-After", strconv.FormatInt(roundup.RetrySeconds(d.RetryAfter), 10))
 			writeProblem(w, http.StatusTooManyRequests, "Usage may be read 60 times a minute.")
 			return
 		}
@@ -56,7 +55,7 @@ func (g *gate) showUsage(w http.ResponseWriter, r *http.Request) {
 	}
 	limits := make([]usage, len(standings))
 	for i, s := range standings {
-		limits[i] = usage{s.Rule, s.Limit.Capacity(), s.Used, s.Remaining, (s.ResetAfter + time.Millisecond - 1).Milliseconds()}
+		limits[i] = usage{s.Rule, s.Limit.Capacity(), s.Used, s.Remaining, roundup.Millis(s.ResetAfter)}
 	}
 	setContent(w.Header(), "application/json")
 	_ = json.NewEncoder(w).Encode(map[string][]usage{"limits": limits})

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/internal/server/rls"
 )
 
@@ -75,7 +75,7 @@ func (c *call) answer(a *answer, it *item) {
 		if !p.over || p.meter.period == 0 {
 			s.LimitRemaining = rls.Clamp(p.meter.limit - p.used)
 		}
-		a.reset.Seconds = header.RetrySeconds(p.meter.untilReset(&c.tallies[p.tally].result, p.over))
+		a.reset.Seconds = roundup.RetrySeconds(p.meter.untilReset(&c.tallies[p.tally].result, p.over))
 		if s.CurrentLimit = p.meter.shown; !p.never() {
 			s.DurationUntilReset = &a.reset
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 )
 
@@ -180,18 +181,18 @@ func resetTime(s *policy.Standing, now time.Time) int64 {
 			fraction -= lag
 		}
 	}
-	return now.Unix() + int64(s.ResetAfter/time.Second) + Seconds(fraction)
+	return now.Unix() + int64(s.ResetAfter/time.Second) + roundup.Seconds(fraction)
 }
 
 // windowOf returns the seconds that RateLimit gives for s.
 func windowOf(s *policy.Standing, v *policy.Verdict) int64 {
 	switch {
 	case v.Allowed || v.Never != nil:
-		return Seconds(s.ResetAfter)
+		return roundup.Seconds(s.ResetAfter)
 	case s.Refused:
-		return RetrySeconds(s.RetryAfter)
+		return roundup.RetrySeconds(s.RetryAfter)
 	}
-	return min(Seconds(s.ResetAfter), RetrySeconds(v.RetryAfter)) // Retry-After is never less than a window
+	return min(roundup.Seconds(s.ResetAfter), roundup.RetrySeconds(v.RetryAfter)) // Retry-After is never less than a window
 }
 
 // appendStanding appends an item of RateLimit. The drafts name its two numbers
@@ -231,7 +232,7 @@ func appendQuota(b []byte, name string, l weir.Limit, now time.Time) []byte {
 		start, end := l.Window(now)
 		period = end.Sub(start)
 	}
-	window := Seconds(period)
+	window := roundup.Seconds(period)
 	hi, lo := bits.Mul64(uint64(l.Count()), uint64(window)*uint64(time.Second))
 	count, _ := bits.Div64(hi, lo, uint64(period))
 	b = strconv.AppendUint(b, min(count, maxFieldInteger), 10)
@@ -249,15 +250,3 @@ func appendSeparator(b []byte, start int) []byte {
 func appendQuoted(b []byte, rule string) []byte {
 	return append(append(append(b, '"'), rule...), '"')
 }
-
-// Seconds rounds d up, since a client that is told too little comes back too early.
-func Seconds(d time.Duration) int64 {
-	whole := int64(d / time.Second)
-	if d%time.Second > 0 {
-		whole++
-	}
-	return whole
-}
-
-// RetrySeconds is never 0, which would invite a retry at once.
-func RetrySeconds(d time.Duration) int64 { return max(Seconds(d), 1) }

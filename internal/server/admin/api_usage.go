@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 )
 
@@ -86,7 +86,7 @@ func (a *api) usage(c *call) (answer Answer, err error) {
 		}
 		u := Usage{
 			Caller: a.show(c, count), Limit: in.Limit.String(), Source: in.Source, Status: status(&in),
-			Refused: in.Refused, RetryAfterMS: millis(in.RetryAfter), ResetAfterMS: millis(in.ResetAfter),
+			Refused: in.Refused, RetryAfterMS: roundup.Millis(in.RetryAfter), ResetAfterMS: roundup.Millis(in.ResetAfter),
 		}
 		if algorithm := in.Limit.Algorithm(); algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited {
 			u.Capacity, u.Used, u.Remaining = in.Limit.Capacity(), in.Used, in.Remaining
@@ -104,9 +104,7 @@ func (a *api) usage(c *call) (answer Answer, err error) {
 	return answer, nil
 }
 
-func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
-
-func seconds(d time.Duration) time.Duration { return time.Duration(header.Seconds(d)) * time.Second }
+func seconds(d time.Duration) time.Duration { return time.Duration(roundup.Seconds(d)) * time.Second }
 
 // status says in words what the caller's next request would meet.
 func status(in *policy.Inspection) string {

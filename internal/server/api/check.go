@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 )
 
 var checkForm = form{
@@ -35,7 +35,7 @@ func (a *api) check(w http.ResponseWriter, r *http.Request, x *exchange) {
 	w.Header()["Content-Type"] = contentTypeJSON
 	if !verdict.Allowed {
 		if verdict.Never == nil {
-			w.Header()["Retry-After"] = []string{strconv.FormatInt(header.RetrySeconds(verdict.RetryAfter), 10)}
+			w.Header()["Retry-After"] = []string{strconv.FormatInt(roundup.RetrySeconds(verdict.RetryAfter), 10)}
 		}
 		w.WriteHeader(http.StatusTooManyRequests)
 	}

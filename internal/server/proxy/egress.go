@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/weirhttp"
 )
@@ -127,7 +127,7 @@ func (e *egress) fail(w http.ResponseWriter, r *http.Request, err error) {
 			lim = lim.With(limit)
 		}
 		d, _ := lim.Peek(context.WithoutCancel(r.Context()), e.key)
-		w.Header().Set("Retry-After", strconv.FormatInt(header.RetrySeconds(d.RetryAfter), 10))
+		w.Header().Set("Retry-After", strconv.FormatInt(roundup.RetrySeconds(d.RetryAfter), 10))
 		detail := fmt.Sprintf("the partner has no turn for this request within %v (--max-wait)", e.maxWait)
 		if errors.Is(err, weir.ErrQueueFull) {
 			detail = "the queue for the partner is full"

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirhttp"
 )
@@ -111,12 +112,12 @@ func statusOf(s *policy.Standing, v *policy.Verdict) *descriptorStatus {
 		status.CurrentLimit, status.LimitRemaining = CurrentLimit(s.Rule, s.Limit), Clamp(s.Remaining)
 	}
 	if !s.Refused {
-		status.DurationUntilReset = &durationpb.Duration{Seconds: header.Seconds(s.ResetAfter)}
+		status.DurationUntilReset = &durationpb.Duration{Seconds: roundup.Seconds(s.ResetAfter)}
 		return status
 	}
 	status.Code = rlsv3.RateLimitResponse_OVER_LIMIT
 	if v.Never == nil { // Envoy makes its Retry-After of this
-		status.DurationUntilReset = &durationpb.Duration{Seconds: header.RetrySeconds(s.RetryAfter)}
+		status.DurationUntilReset = &durationpb.Duration{Seconds: roundup.RetrySeconds(s.RetryAfter)}
 	}
 	return status
 }
@@ -141,7 +142,7 @@ func (s *ruleSet) headersOf(v *policy.Verdict) []*corev3.HeaderValue {
 		}
 	}
 	if !v.Allowed && v.Never == nil {
-		headers = append(headers, number(retryAfter, header.RetrySeconds(v.RetryAfter)))
+		headers = append(headers, number(retryAfter, roundup.RetrySeconds(v.RetryAfter)))
 	}
 	return headers
 }
