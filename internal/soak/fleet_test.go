@@ -116,9 +116,11 @@ func (f *fleet) steady() {
 	f.lastSteady = time.Now()
 	figures := figuresIn(f.redis.Primary.Text("INFO"), ":")
 	for _, key := range f.redis.Primary.Keys() {
-		if strings.Contains(key, "ticket") {
+		switch {
+		case strings.Contains(key, "ticket"):
 			figures["ticket keys"]++
-		} else {
+		case strings.Contains(key, `"seal `): // those of a process that has ended last 16 minutes, too long to level off here
+		default:
 			figures["keys"]++
 		}
 	}
