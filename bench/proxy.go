@@ -68,10 +68,14 @@ func benchProxy(h *harness) error {
 			compare(label, m[0], "Traefik on Redis", m[1], 2)
 		}
 		if label := "admitted by three rules"; h.wants(label) {
-			three := f.weir(false, roomy, rule("by-address", "ip", "5000000000/365d"), rule("by-path", "path", "6000000000/365d sliding-window"))
-			none := f.weir(false)
-			m := h.alternate(chargedAdmissions(three.proxy, d), admissions(none.proxy, d))
-			compare(label, m[0], "Weir with no rules", m[1], 0.95)
+			rules := func(more string) []string {
+				return []string{rule("roomy", clientKey, gatewayLimit+more), rule("by-address", "ip", "5000000000/365d"+more),
+					rule("by-path", "path", "6000000000/365d sliding-window"+more)}
+			}
+			three, hidden, none := f.weir(false, rules("")...), f.weir(false, rules(", headers: false")...), f.weir(false)
+			m := h.alternate(chargedAdmissions(three.proxy, d), admissions(hidden.proxy, d), admissions(none.proxy, d))
+			compare(label, m[0], "Weir with no rules", m[2], 0.95)
+			compare(label+", with headers: false", m[1], "Weir with no rules", m[2], 0)
 		}
 		if label := "refused"; h.wants(label) {
 			ours := f.weir(false, rule("spent", clientKey, "1/min")).proxy
