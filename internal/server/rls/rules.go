@@ -83,7 +83,7 @@ func (s *ruleSet) nameMisfits(log *slog.Logger) {
 	for i := range s.rules {
 		r := &s.rules[i]
 		warn := func(applies bool, message, why string) {
-			if applies && r.Action != policy.ActionShadow {
+			if applies && r.Action != policy.ActionShadow && !r.isKeptAway() {
 				log.Warn(message, "rule", r.Name, "why", why)
 			}
 		}
@@ -100,6 +100,11 @@ func (s *ruleSet) nameMisfits(log *slog.Logger) {
 			log.Warn("Envoy does not send a request's body over --grpc; an attribute is absent unless an entry has its name", "attribute", a.Name)
 		}
 	}
+}
+
+// isKeptAway reports whether the rule exempts every call, as keepAway advises.
+func (r *rule) isKeptAway() bool {
+	return len(r.Unless) == 1 && slices.Equal(r.Unless[attributeDomain], []string{policy.Present})
 }
 
 func (r *rule) uses(algorithm weir.Algorithm) bool {

@@ -307,6 +307,14 @@ func TestRulesThatNeedTheEndRefuseAndChargeNothing(t *testing.T) {
 	}
 }
 
+func TestARuleKeptFromTheServiceGetsNoWarning(t *testing.T) {
+	r := newRig(t, `{name: away, limit: 1 concurrent, unless: {domain: present}},
+		{name: partly, limit: 1 concurrent, unless: {domain: present, kind: odd}}`)
+	r.expect(callOf(entries("kind=odd")), ok)
+	r.expectLogged(0, "rule=away")
+	r.expectLogged(1, "rule=partly")
+}
+
 func TestSettleGoesToTheDescriptorWithItsOwnHits(t *testing.T) {
 	r := newRig(t, `{name: tokens, match: {path: /chat}, key: user, limit: 100/day, settle: used}`)
 	r.expect(callOf(costing(30, "user=a"), entries("user=a", "path=/chat")), ok, 70)
