@@ -23,6 +23,7 @@ type Check struct {
 	// Reserve is how much of the budget this request has to leave untouched.
 	Reserve int64
 	// BlockFor pauses the key if the limit refuses it. Refusals meanwhile do not extend the pause.
+	// Such a check is always decided by the store, never from a lease.
 	BlockFor time.Duration
 	// Advisory checks never veto or delay. They are charged only if they fit, within
 	// their MaxWait, and the request is admitted.

@@ -61,6 +61,21 @@ func TestALoneLeasingNodeRefusesNothingThatFits(t *testing.T) {
 	}
 }
 
+func TestSlicesThatAreOutGetNoKeyBlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nodes, _ := leasingNodes(t, 2, "1000/400days", time.Millisecond)
+		for i := range 1001 {
+			check := nodes[i/500%2].Check("k", 1)
+			check.BlockFor = time.Hour
+			var b weir.Batch
+			b.Add(check)
+			if err := b.Take(t.Context()); err != nil || b.Allowed() != (i < 1000) || b.Allowed() != (b.Result(0).Paused == 0) {
+				t.Fatalf("request %d of 1000: %+v, %v", i+1, b.Result(0), err)
+			}
+		}
+	})
+}
+
 func TestLeasedTokensAreVoidWhenTheirWindowEnds(t *testing.T) {
 	for _, count := range []int{100, 10_000} {
 		synctest.Test(t, func(t *testing.T) {

@@ -84,7 +84,8 @@ func (b *Batch) takeFromLeases() (admitted bool) {
 	admitted = true
 	for i := range b.entries {
 		e := &b.entries[i]
-		if e.Limiter.leases == nil || e.never || e.Cost == 0 {
+		// With BlockFor, a refusal for units that are only out on lease would block a key that is within its limit.
+		if e.Limiter.leases == nil || e.never || e.Cost == 0 || e.BlockFor > 0 {
 			continue
 		}
 		if e.lease = e.Limiter.leaseOf(e.Key, e.Reserve); e.lease == nil {
@@ -94,7 +95,7 @@ func (b *Batch) takeFromLeases() (admitted bool) {
 			now = systemNow()
 		}
 		var receipt Receipt
-		if st, done := e.lease.spend(now, e.Cost, e.MaxWait <= 0 && e.BlockFor == 0, &receipt); done {
+		if st, done := e.lease.spend(now, e.Cost, e.MaxWait <= 0, &receipt); done {
 			op := b.addOp(e, taking, false)
 			op.origin, op.lease, op.Receipt = fromLease, e.lease, receipt
 			op.Result = Result{
