@@ -147,6 +147,7 @@ func sealParts(id sealID, like *Limiter) []Op {
 }
 
 // share sees to it that a shared store has s for the life of a ticket. If that fails, the next ticket tries again.
+// It waits only within b, but each call has a whole timeout: what is left of b may be less than a round trip.
 func (s *seal) share(b *bound, like *Limiter) {
 	e := like.engine
 	if e.memory != nil {
@@ -156,21 +157,34 @@ func (s *seal) share(b *bound, like *Limiter) {
 	if int64(now) < s.sharedUntil.Load() {
 		return
 	}
-	ops := sealParts(s.id, like)
+	ops, done := sealParts(s.id, like), make(chan struct{})
+	ctx := b.context(e, ops, now)
+	go func() {
+		defer close(done)
+		if s.put(e, ops) == nil {
+			s.sharedUntil.Store(int64(now + algo.Span(shareSealEvery)))
+		}
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// put renews the parts of s in the store, and adds those that are missing.
+func (s *seal) put(e *engine, ops []Op) error {
 	apply := func(verb Verb) error {
 		for i := range ops {
 			amount := sealPartBase + int64(binary.BigEndian.Uint32(s.secret[4*i:]))
 			ops[i].Verb, ops[i].Amount, ops[i].Receipt = verb, amount, Receipt{ID: 1, Amount: amount}
 		}
-		return e.store.Apply(b.context(e, ops, now), ops)
+		return e.call(ops)
 	}
 	err := apply(Renew)
 	if err == nil && slices.ContainsFunc(ops, func(op Op) bool { return !op.Result.OK }) {
 		err = apply(Take)
 	}
-	if err == nil {
-		s.sharedUntil.Store(int64(now + algo.Span(shareSealEvery)))
-	}
+	return err
 }
 
 // fetchSeal reads what another process has shared.

@@ -2,10 +2,12 @@ package weir_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"errors"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -274,4 +276,50 @@ func FuzzTicket(f *testing.F) {
 			}
 		}
 	})
+}
+
+// A farStore answers after a round trip, unless the caller's time is up before that.
+type farStore struct {
+	shared    *weir.MemoryStore
+	roundTrip time.Duration
+	timeouts  atomic.Int64
+}
+
+func (s *farStore) Apply(ctx context.Context, ops []weir.Op) error {
+	select {
+	case <-time.After(s.roundTrip):
+		return s.shared.Apply(ctx, ops)
+	case <-ctx.Done():
+		s.timeouts.Add(1)
+		return ctx.Err()
+	}
+}
+
+func TestTicketIsSettledElsewhereThoughTheStoreIsFar(t *testing.T) {
+	for _, roundTrip := range []time.Duration{20 * time.Millisecond, 40 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			far := &farStore{shared: weir.NewMemoryStore(), roundTrip: roundTrip}
+			issuer := limiterFor(t, "100/day", weir.WithStore(far))
+			other := limiterFor(t, "100/day", weir.WithStore(&link{shared: far.shared}))
+			for range 3 {
+				var b weir.Batch
+				b.Add(issuer.Check("k", 1))
+				if err := b.Take(t.Context()); err != nil {
+					t.Fatal(err)
+				}
+				start := time.Now()
+				ticket, err := b.Ticket(t.Context(), 0)
+				if took := time.Since(start); err != nil || took > weir.DefaultTimeout {
+					t.Fatalf("%v away, a ticket took %v: %v", roundTrip, took, err)
+				}
+				time.Sleep(2 * time.Second)
+				if err := settle(t, other, ticket, 1); err != nil {
+					t.Errorf("%v away: %v", roundTrip, err)
+				}
+			}
+			if n := far.timeouts.Load(); n > 0 {
+				t.Errorf("%v away, %d calls timed out, which passes for an outage", roundTrip, n)
+			}
+		})
+	}
 }
