@@ -97,7 +97,9 @@ func charging(r policy.Rule, id policy.Identity) []string {
 
 // sharing says how the rule uses Redis, where it departs from the default.
 func sharing(r policy.Rule) (lines []string) {
-	if r.Sync == policy.SyncLease {
+	if r.Sync == policy.SyncLease && r.BlockFor > 0 {
+		lines = append(lines, "sync: lease has no effect, since block_for needs an exact count")
+	} else if r.Sync == policy.SyncLease {
 		lines = append(lines, "with Redis, each server spends slices of a busy budget by itself")
 	}
 	switch {

@@ -37,3 +37,15 @@ func TestSheddingIsDescribed(t *testing.T) {
 		}
 	}
 }
+
+func TestALeaseIsDescribedOnlyWhereItIsUsed(t *testing.T) {
+	for fields, want := range map[string]string{"": "spends slices", ", block_for: 1h": "sync: lease has no effect"} {
+		pol, err := policyfile.Parse("p.yaml", []byte("rules: [{name: a, limit: 100/s, sync: lease"+fields+"}]"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := describe.Policy(pol); !strings.Contains(got, want) {
+			t.Errorf("%q is not in:\n%s", want, got)
+		}
+	}
+}
