@@ -51,20 +51,25 @@ func (p *Policy) counts(ctx context.Context, c Caller, shared bool) ([]Count, er
 	var (
 		counts []Count
 		q      = &v.request
+		// partial is set if only part of some key is given, and own if a count is not just everyone's.
+		partial, own bool
 	)
 	for _, r := range rules {
 		if c.Rule == "" && (len(r.key) == 0 && !shared || !r.mayConcern(q)) {
 			continue
 		}
-		lacking := p.lacking(r, q)
-		if lacking == "" {
+		switch lacking := p.lacking(r, q); {
+		case lacking == "":
 			key, _ := p.keyFor(r, q)
 			counts = append(counts, Count{r.Name, key})
-		} else if c.Rule != "" {
+			own = own || len(r.key) > 0 || r.Limit.Algorithm() == weir.AlgoBlocked
+		case c.Rule != "":
 			q.fail(badRequestf("rule %q counts by %s; give %s", r.Name, strings.Join(r.Key, " and "), lacking))
+		default:
+			partial = partial || slices.ContainsFunc(r.key, func(o operand) bool { return o.value(q) != "" })
 		}
 	}
-	if len(counts) == 0 {
+	if len(counts) == 0 || partial && !own {
 		q.fail(badRequestf("these attributes make the key of no rule that applies; the keys are %s", p.keyNames()))
 	}
 	return counts, q.err

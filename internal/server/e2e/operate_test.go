@@ -167,6 +167,7 @@ func TestOperatorNamesCallersAsTheyKnowThem(t *testing.T) {
 		"name a caller":          {"block"},
 		"not name=value":         {"reset", "42"},
 		"has 2 parts":            {"usage", "--rule=login", "--key=victim"},
+		"body.account with ip":   {"usage", "body.account=victim"},
 		"no rule named":          {"usage", "--rule=apo", "user=42"},
 		"name the one":           {"override", "ip=203.0.113.9", "--limit=5/s"},
 		"cannot stand in":        {"override", "user=42", "--limit=2 concurrent"},
