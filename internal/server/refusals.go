@@ -28,8 +28,11 @@ func LogRefusals(log *slog.Logger) policy.Observer {
 				continue
 			}
 			if d, _ := lines.Allow(context.Background(), s.Rule); d.Allowed {
-				log.Info(message, "rule", s.Rule, "key", v.Policy().MaskKey(s.Rule, s.Key), "limit", s.Limit.String(),
-					"cost", s.Cost, "retry_after", s.RetryAfter.Round(time.Millisecond).String())
+				var retry slog.Attr // left out of the line if no wait will help
+				if s.RetryAfter > 0 {
+					retry = slog.String("retry_after", s.RetryAfter.Round(time.Millisecond).String())
+				}
+				log.Info(message, "rule", s.Rule, "key", v.Policy().MaskKey(s.Rule, s.Key), "limit", s.Limit.String(), "cost", s.Cost, retry)
 			}
 		}
 	}}

@@ -147,6 +147,16 @@ rules:
 	}
 }
 
+func TestRefusalIsLoggedWithARetryTimeOnlyIfWaitingHelps(t *testing.T) {
+	t.Parallel()
+	s := weirtest.Serve(t, "--limit=1/hour")
+	for _, cost := range []string{"2", "1", "1"} {
+		checkAttributes(t, s, map[string]string{"key": "ada", "cost": cost})
+	}
+	s.AwaitLog(`"cost":1,"retry_after":"`)
+	contains(t, s.Log(), `"cost":2}`)
+}
+
 func TestAdminFlags(t *testing.T) {
 	t.Parallel()
 	equal(t, "--admin off", weirtest.Serve(t, "--limit=9/s", "--admin=off").Admin, "")
