@@ -34,6 +34,9 @@ func (d *decoder) geoip(v value) *policy.Resolver {
 				break
 			}
 		}
+		if err := db.Verify(); err != nil { // a .tar opens, since only the file's end is read
+			return nil, fmt.Errorf("%s is damaged, or is an archive to unpack first: %w", path, err)
+		}
 		return nil, fmt.Errorf("%s, a %.64q database, has no country.iso_code; use a Country or City one", path, db.Metadata.DatabaseType)
 	})
 	d.check(v, err)

@@ -1,6 +1,7 @@
 package policyfile_test
 
 import (
+	"archive/tar"
 	"errors"
 	"fmt"
 	"io"
@@ -173,6 +174,18 @@ func TestCountry(t *testing.T) {
 	}
 	if src, err := p.Identity().Country.Resolve(t.Context(), "10.0.0.1"); src != nil || err != nil {
 		t.Errorf("an address that the database lacks has the answer %#v, %v", src, err)
+	}
+
+	// Some browsers unzip MaxMind's .tar.gz, and leave the .tar.
+	var archive strings.Builder
+	w := tar.NewWriter(&archive)
+	if err := errors.Join(w.AddFS(os.DirFS(filepath.Dir(db))), w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	path := save(t, "geoip: geo.tar\nrules: []")
+	write(t, filepath.Join(filepath.Dir(path), "geo.tar"), archive.String())
+	if _, err := policyfile.Load(path); err == nil || !strings.Contains(err.Error(), "unpack") {
+		t.Errorf("a .tar gives %v", err)
 	}
 }
 
