@@ -31,8 +31,9 @@ var completers = map[string][]string{
 	"bash": {"--norc", "-c", `source <(weir completion bash)
 		[[ $(complete -p weir) =~ -C\ \'?([a-z]+) ]] && COMP_LINE=$LINE COMP_POINT=${#LINE} ${BASH_REMATCH[1]} weir`},
 	"zsh": {"-f", "-c", `autoload compinit; compinit -uD; source <(weir completion zsh)
-		compadd() { print -l -- ${(P)2} }
-		words=("${(@s: :)LINE}"); CURRENT=$#words; $_comps[weir]`},
+		compset() { PREFIX=${PREFIX##${~2}} }
+		compadd() { print -l -- ${(M)${(P)2}:#$PREFIX*} }
+		words=("${(@s: :)LINE}"); CURRENT=$#words; PREFIX=$words[-1]; $_comps[weir]`},
 	"fish": {"--no-config", "-c", `weir completion fish | source; complete --do-complete $LINE`},
 }
 
@@ -43,16 +44,18 @@ func TestCompletion(t *testing.T) {
 				t.Skip(err)
 			}
 			for line, want := range map[string][]string{
-				"weir ser":                 {"serve"},
-				"weir serve --upstream-t":  {"--upstream-timeout"},
-				"weir serve --log-format ": {"json", "text"},
+				"weir ser":                  {"serve"},
+				"weir serve --upstream-t":   {"--upstream-timeout"},
+				"weir serve --log-format ":  {"json", "text"},
+				"weir serve --log-format=j": {"json"},
 			} {
 				cmd := exec.CommandContext(t.Context(), shell, args...)
 				cmd.Dir = t.TempDir()
 				cmd.Env = []string{"LINE=" + line, "HOME=" + t.TempDir(), "GORACE=atexit_sleep_ms=0",
 					"PATH=" + filepath.Dir(weirtest.Binary(t)) + ":" + os.Getenv("PATH")}
 				out, err := cmd.CombinedOutput()
-				if got := slices.Sorted(strings.FieldsSeq(string(out))); err != nil || !slices.Equal(got, want) {
+				values := strings.ReplaceAll(string(out), "--log-format=", "") // fish gives the whole word
+				if got := slices.Sorted(strings.FieldsSeq(values)); err != nil || !slices.Equal(got, want) {
 					t.Errorf("%q: got %q, %v; want %q", line, got, err, want)
 				}
 			}

@@ -1,6 +1,7 @@
 #compdef weir
 _weir() {
 	local -a candidates=(${(f)"$(COMP_LINE="${words[1,CURRENT]}" command weir)"})
+	compset -P '--*='
 	compadd -a candidates || _files
 }
 # The file is either autoloaded from fpath or sourced.
