@@ -118,7 +118,7 @@ func parseClauses(text string) (limitClauses, error) {
 			clause, name, value = &c.algorithm, "algorithm", strings.ToLower(m[3]+"-"+m[4])
 		}
 		if *clause != "" {
-			return c, fmt.Errorf("%q is given twice (%s and %s); keep one", name, *clause, value)
+			return c, fmt.Errorf("%q is given twice (%q and %q); keep one", name, *clause, value)
 		}
 		*clause = value
 	}
