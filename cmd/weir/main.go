@@ -8,7 +8,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	_ "time/tzdata" // calendar quotas name time zones, and slim images have none
@@ -17,7 +16,6 @@ import (
 	"github.com/willabides/kongplete"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/server"
 )
 
 // commandLine is the command tree. Each command has a file of its own and a
@@ -42,8 +40,7 @@ type commandLine struct {
 // flagDefaults are the defaults that other packages decide.
 func flagDefaults() kong.Vars {
 	return kong.Vars{
-		"max_memory":      fmt.Sprintf("%dMiB", weir.DefaultMaxMemory>>20),
-		"max_connections": strconv.Itoa(server.DefaultMaxConnections()),
+		"max_memory": fmt.Sprintf("%dMiB", weir.DefaultMaxMemory>>20),
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -59,6 +60,7 @@ func (c *serveCommand) Run() (err error) {
 			return err
 		}
 	}
+	c.MaxConnections = cmp.Or(c.MaxConnections, c.defaultMaxConnections(policies.Current()))
 	endpoints, err := c.endpoints(policies, stores, certificate, log)
 	if err != nil {
 		return err
@@ -99,6 +101,16 @@ func (c *serveCommand) rules() policyFlags {
 		return policyFlags{Limit: fmt.Sprintf("%d/min", demoRequestsPerMinute)}
 	}
 	return c.policyFlags
+}
+
+func (c *serveCommand) defaultMaxConnections(pol *policy.Policy) int {
+	listeners := 0
+	for _, on := range []bool{c.proxyIsOn(pol), c.proxyIsOn(pol), c.API != off, c.GRPC != off} {
+		if on {
+			listeners++
+		}
+	}
+	return server.DefaultMaxConnections(listeners)
 }
 
 func (c *serveCommand) endpoints(policies policy.Provider, stores *stores, certificate *tls.Config, log *slog.Logger) (endpoints []server.Endpoint, err error) {

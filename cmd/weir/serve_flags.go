@@ -41,7 +41,7 @@ type serveCommand struct {
 	AdminTLS   bool   `group:"TLS" name:"admin-tls" help:"Serve --admin with that certificate too."`
 	UpstreamCA string `group:"TLS" placeholder:"FILE" help:"PEM certificates to trust for the upstream, in place of the system's."`
 
-	MaxConnections int           `group:"Process" default:"${max_connections}" help:"The most connections that the proxy, the API and --grpc each keep open."`
+	MaxConnections int           `group:"Process" placeholder:"N" help:"The most connections that the proxy, the API and --grpc each keep open. By default 10000, or what the limit on open files allows."`
 	ClientTimeout  time.Duration `group:"Process" default:"60s" help:"How long a client may stall while it sends or receives."`
 	DrainTimeout   time.Duration `group:"Process" default:"25s" help:"How long open requests get to finish at shutdown."`
 	LogLevel       slog.Level    `group:"Process" default:"info" help:"debug, info, warn or error."`
@@ -80,8 +80,8 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--tls-cert and --tls-key go together")
 	case c.APITLS && c.TLSCert == "":
 		return errors.New("--api-tls needs --tls-cert and --tls-key")
-	case c.MaxConnections <= 0:
-		return errors.New("--max-connections must be more than 0")
+	case c.MaxConnections < 0:
+		return errors.New("--max-connections cannot be negative")
 	case c.ClientTimeout <= 0:
 		return errors.New("--client-timeout must be more than 0")
 	case c.UpstreamTimeout < 0 || c.DrainTimeout < 0:

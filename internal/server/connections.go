@@ -12,20 +12,20 @@ import (
 
 const (
 	usualMaxConnections = 10_000
-	// filesPerConnection leaves a share of the open files to each of four listeners,
-	// one to the upstream's connections, and one to Redis, the policy and the state.
-	filesPerConnection = 6
 	// A connection that has had no request for spareAfter may be closed for a new one.
 	spareAfter = time.Second
 	// spareSample is how many connections are looked at to find one.
 	spareSample = 64
 )
 
-// DefaultMaxConnections returns how many connections a listener takes: 10,000, or
-// fewer if the process could not then open the files that it needs.
-func DefaultMaxConnections() int {
-	return int(max(1, min(usualMaxConnections, maxOpenFiles()/filesPerConnection)))
+// DefaultMaxConnections returns how many connections each of so many listeners takes: 10,000, or fewer if they
+// would need over 7/8 of the files that the process may open. A proxy counts twice, for its upstream's connections.
+func DefaultMaxConnections(listeners int) int {
+	return int(max(1, min(usualMaxConnections, maxOpenFiles()/8*7/uint64(max(listeners, 1)))))
 }
+
+// SideConnections is the bound of a listener for operators: half of the files that the others leave.
+func SideConnections() int { return int(max(1, min(usualMaxConnections, maxOpenFiles()/16))) }
 
 // LimitConnections keeps at most so many of a TCP listener's connections open. At that
 // number a new one takes the place of an HTTP connection that waits for a request, or is

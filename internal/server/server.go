@@ -40,7 +40,7 @@ type Endpoint struct {
 	// ClientTimeout bounds the reading of a whole request and the writing of
 	// a whole response, unless Streams is set. It must be positive.
 	ClientTimeout time.Duration
-	// MaxConnections bounds its open connections, and its open requests. 0 is [DefaultMaxConnections].
+	// MaxConnections bounds its open connections, and its open requests. 0 is [SideConnections].
 	MaxConnections int
 	// Streams says that Handler guards its own reads and writes, because its
 	// exchanges may last for ever.
@@ -74,7 +74,7 @@ func Listen(ctx context.Context, log *slog.Logger, endpoints ...Endpoint) (*Serv
 			}
 			return nil, fmt.Errorf("starting the %s listener: %w", e.Name, err)
 		}
-		e.MaxConnections = cmp.Or(e.MaxConnections, DefaultMaxConnections())
+		e.MaxConnections = cmp.Or(e.MaxConnections, SideConnections())
 		s.listeners = append(s.listeners, listener{e, LimitConnections(socket, e.MaxConnections, log.With("listener", e.Name))})
 	}
 	return s, nil

@@ -83,7 +83,7 @@ func (g grpcSettings) listen(ctx context.Context, log *slog.Logger) (net.Listene
 	if err != nil {
 		return nil, err
 	}
-	return server.LimitConnections(socket, server.DefaultMaxConnections(), log.With("listener", "grpc")), nil
+	return server.LimitConnections(socket, server.DefaultMaxConnections(busyListeners), log.With("listener", "grpc")), nil
 }
 
 // removeIfStale removes a socket that a killed process left behind.

@@ -29,7 +29,7 @@ func (p *process) endpoints() ([]server.Endpoint, error) {
 	debug.HandleFunc("/debug/pprof/trace", pprof.Trace)
 
 	endpoints := []server.Endpoint{
-		{Name: "http", Address: hostPort(p.Host, p.Port), Handler: public, ClientTimeout: clientTimeout},
+		{Name: "http", Address: hostPort(p.Host, p.Port), Handler: public, ClientTimeout: clientTimeout, MaxConnections: server.DefaultMaxConnections(busyListeners)},
 		{Name: "debug", Address: hostPort(p.DebugHost, p.DebugPort), Handler: debug, ClientTimeout: clientTimeout},
 	}
 	if !p.Stats.Prometheus || p.Stats.Disabled {

@@ -22,6 +22,8 @@ import (
 	"github.com/weir/weir/internal/server/rls"
 )
 
+const busyListeners = 3 // gRPC, HTTP, and those for operators together
+
 // Options are what a process needs beside its [Settings].
 type Options struct {
 	Log         *slog.Logger
