@@ -43,30 +43,26 @@ func (l *Limiter) reserveSlots(key string, n int64) *Hold {
 	}
 	place, id := l.label.Place(key), newSlotID()
 	st, until, done := l.label.TrySlots(place, l.clock.now(), n, id)
-	switch {
-	case !done:
+	if !done {
 		return nil
-	case st.Wait > 0:
-		h := new(Hold)
-		l.describe(&h.Decision, st)
-		return h
 	}
-	both := new(struct {
-		Hold
-		held memorySlots
-	})
-	s := &both.held
-	l.describe(&both.Decision, st)
-	both.slots = s
-	s.limiter, s.key, s.place, s.id, s.until = l, key, place, id, until
-	s.renewal.start(l.engine, id, s)
-	return &both.Hold
+	h := new(Hold)
+	if l.describe(&h.Decision, st); h.Allowed {
+		s := spareSlots.Get().(*memorySlots)
+		s.limiter, s.key, s.place, s.id, s.until = l, key, place, id, until
+		s.renewal.start(l.engine, id, s)
+		h.slots = s
+	}
+	return h
 }
+
+var spareSlots = sync.Pool{New: func() any { return new(memorySlots) }}
 
 func (s *memorySlots) release() {
 	s.renewal.stop()
 	s.place.Release(s.id, s.until)
 	s.limiter.engine.lines.wake(count{s.limiter.name, s.key})
+	spareSlots.Put(s)
 }
 
 // Reserve charges n units to key if they fit right now, like [Limiter.AllowN], and returns a Hold on them.
