@@ -3,7 +3,6 @@ package weir_test
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -14,7 +13,7 @@ import (
 
 func TestPastTheirCapOnlyNewRefusalsAreForgotten(t *testing.T) {
 	store := newLink()
-	defer runtime.KeepAlive(weir.CapRefusals(store, 32<<10))
+	weir.CapRefusals(store, 32<<10)
 	lim := limiterFor(t, "1/hour", weir.WithStore(store))
 	const keys = 5000
 	passes(t, lim, "first", 2)

@@ -31,11 +31,13 @@ type engine struct {
 
 const refusalsMemory = 32 << 20
 
-// engines finds the engine of a store that is not a MemoryStore, for as long as a limiter uses it.
+// engines finds the engine of a store that is not a MemoryStore. It outlives the store's limiters, which may
+// come and go in an outage, until the store is flushed.
 var engines = struct {
 	sync.Mutex
-	byStore map[Store]weak.Pointer[engine]
-}{byStore: map[Store]weak.Pointer[engine]{}}
+	byStore   map[Store]weak.Pointer[engine]
+	unflushed map[*engine]struct{}
+}{byStore: map[Store]weak.Pointer[engine]{}, unflushed: map[*engine]struct{}{}}
 
 func engineOf(store Store) *engine {
 	if m, ok := store.(*MemoryStore); ok {
@@ -46,7 +48,7 @@ func engineOf(store Store) *engine {
 	e := engines.byStore[store].Value()
 	if e == nil {
 		e = &engine{store: store, local: NewMemoryStore(), refusals: table.New(refusalsMemory, rand.Uint64(), systemNow)}
-		engines.byStore[store] = weak.Make(e)
+		engines.byStore[store], engines.unflushed[e] = weak.Make(e), struct{}{}
 		runtime.AddCleanup(e, forgetEngine, store)
 	}
 	return e
@@ -67,9 +69,12 @@ func (e *engine) keysApart() bool {
 }
 
 // Flush gives this process's leases on a shared store back, and sends it the quota use that an
-// outage held up. Call it before the process ends; a Redis store's Close does.
+// outage held up. Call it when the store is no longer needed; a Redis store's Close does.
 func Flush(ctx context.Context, store Store) error {
 	e := engineOf(store)
+	engines.Lock()
+	delete(engines.unflushed, e)
+	engines.Unlock()
 	return errors.Join(e.returnLeases(ctx, true), e.payDebts(ctx))
 }
 

@@ -2,11 +2,9 @@ package weir
 
 import "github.com/weir/weir/internal/table"
 
-// CapRefusals replaces the cap on a shared store's remembered refusals, for the limiters that are made while keep lives.
-func CapRefusals(store Store, bytes int64) (keep any) {
-	e := engineOf(store)
-	e.refusals = table.New(bytes, 1, systemNow)
-	return e
+// CapRefusals replaces the cap on a shared store's remembered refusals, for the limiters that are made next.
+func CapRefusals(store Store, bytes int64) {
+	engineOf(store).refusals = table.New(bytes, 1, systemNow)
 }
 
 // TicketBody returns what a ticket that l issued holds.

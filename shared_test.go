@@ -3,6 +3,7 @@ package weir_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -43,6 +44,18 @@ func TestFailureModes(t *testing.T) {
 				t.Errorf("%s: %d passed beside a denial; %+v", limit, got, stats)
 			}
 		})
+	}
+}
+
+func TestLocalCountsOutliveTheirLimiters(t *testing.T) {
+	store, admitted := newLink(), 0
+	store.fault.Store(unreachable)
+	for range 4 {
+		admitted += passes(t, limiterFor(t, "5/400days", weir.WithStore(store)), "k", 2)
+		runtime.GC()
+	}
+	if admitted != 5 {
+		t.Errorf("%d passed in an outage, want 5", admitted)
 	}
 }
 
