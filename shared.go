@@ -23,6 +23,7 @@ const (
 // call runs ops on the shared store within their timeout, even if ctx has ended.
 func (e *engine) call(ops []Op) error {
 	b := bound{caller: context.Background()}
+	defer b.end()
 	return e.store.Apply(b.context(e, ops, systemNow()), ops)
 }
 

@@ -2,6 +2,7 @@ package weir
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ type bound struct {
 	caller context.Context
 	ctx    context.Context // nil until it is needed
 	cancel context.CancelFunc
+	shared *deadline // in place of cancel
 }
 
 // A caller that is cancelled while it waits sits out a timeout up to this long. That
@@ -24,7 +26,15 @@ type deadline struct {
 	ctx     context.Context
 	timeout time.Duration
 	stale   algo.Micros
-	cancel  context.CancelFunc // never called: the context ends by itself
+	cancel  context.CancelFunc
+	users   atomic.Int64 // with 1 for being the latest; far below 0 once it is cancelled
+}
+
+// leave stops the timer after the last user: each one that fires wakes a thread, which delays a lone caller's reply.
+func (d *deadline) leave() {
+	if d != nil && d.users.Add(-1) == 0 && d.users.CompareAndSwap(0, math.MinInt64/2) {
+		d.cancel()
+	}
 }
 
 type deadlines struct{ latest atomic.Pointer[deadline] }
@@ -42,12 +52,13 @@ func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
 		return b.ctx
 	}
 	d := e.deadlines.latest.Load()
-	if d == nil || d.timeout != timeout || now >= d.stale {
+	if d == nil || d.timeout != timeout || now >= d.stale || d.users.Add(1) < 0 {
 		d = &deadline{timeout: timeout, stale: now + algo.Span(min(timeout/50, time.Millisecond))}
 		d.ctx, d.cancel = context.WithTimeoutCause(context.Background(), timeout, ErrStoreUnavailable)
-		e.deadlines.latest.Store(d)
+		d.users.Store(2)
+		e.deadlines.latest.Swap(d).leave()
 	}
-	b.ctx = d.ctx
+	b.ctx, b.shared = d.ctx, d
 	return b.ctx
 }
 
@@ -59,6 +70,7 @@ func (b *bound) needsOwn(timeout time.Duration) bool {
 }
 
 func (b *bound) end() {
+	b.shared.leave()
 	if b.cancel != nil {
 		b.cancel()
 	}
