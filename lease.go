@@ -1,7 +1,6 @@
 package weir
 
 import (
-	"context"
 	"slices"
 	"sync"
 
@@ -183,13 +182,13 @@ func (l *lease) stock(op *Op, spent int64, sent algo.Micros, err error) {
 
 // makesUp reports whether a Take that the store refused lacked only what this lease has, or is about to have.
 // If that is too little by itself, makesUp gives it back, so that the store has it all.
-func (l *lease) makesUp(ctx context.Context, op *Op) bool {
+func (l *lease) makesUp(b *bound, op *Op) bool {
 	l.mu.Lock()
 	if ordered := l.ordered; ordered != nil {
 		l.mu.Unlock()
 		select {
 		case <-ordered:
-		case <-ctx.Done():
+		case <-b.ctx.Done():
 			return false
 		}
 		l.mu.Lock()
@@ -206,7 +205,7 @@ func (l *lease) makesUp(ctx context.Context, op *Op) bool {
 	}
 	refunds, _ := l.shed(nil, now, true)
 	for i := range refunds {
-		if !leavesTime(ctx, op) || l.limiter.engine.store.Apply(ctx, refunds[i:i+1]) != nil {
+		if !b.leavesTime() || l.limiter.engine.store.Apply(b.ctx, refunds[i:i+1]) != nil {
 			return false // a slice that is not given back goes unused
 		}
 	}

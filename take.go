@@ -2,7 +2,6 @@ package weir
 
 import (
 	"context"
-	"time"
 
 	"github.com/weir/weir/internal/algo"
 )
@@ -13,7 +12,7 @@ func (b *Batch) takeInTime(ctx context.Context, mode mode, vetoed bool) (admitte
 	bound := bound{caller: ctx}
 	defer bound.end()
 	admitted, err = b.takeByPlace(&bound, mode, vetoed)
-	if admitted || err != nil || vetoed || bound.ctx == nil || !b.leasesMakeUp(bound.ctx) {
+	if admitted || err != nil || vetoed || bound.ctx == nil || !b.leasesMakeUp(&bound) {
 		return admitted, err
 	}
 	b.ops = b.ops[:0]
@@ -23,20 +22,14 @@ func (b *Batch) takeInTime(ctx context.Context, mode mode, vetoed bool) (admitte
 	return b.takeByPlace(&bound, mode, vetoed)
 }
 
-func (b *Batch) leasesMakeUp(ctx context.Context) bool {
+func (b *Batch) leasesMakeUp(bound *bound) bool {
 	for i := range b.ops {
 		if op := &b.ops[i]; !op.Result.OK && !op.Advisory &&
-			(op.lease == nil || op.origin != fromStore || op.Result.Paused > 0 || !op.lease.makesUp(ctx, op) || !leavesTime(ctx, op)) {
+			(op.lease == nil || op.origin != fromStore || op.Result.Paused > 0 || !op.lease.makesUp(bound, op) || !bound.leavesTime()) {
 			return false
 		}
 	}
 	return true
-}
-
-// leavesTime reports whether another call for op could time out only by the store's fault.
-func leavesTime(ctx context.Context, op *Op) bool {
-	deadline, _ := ctx.Deadline()
-	return ctx.Err() == nil && time.Until(deadline) > op.limiter.timeout/2
 }
 
 // takeByPlace asks each place once: the leases, all memory stores together, and each shared store,

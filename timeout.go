@@ -15,6 +15,7 @@ type bound struct {
 	ctx    context.Context // nil until it is needed
 	cancel context.CancelFunc
 	shared *deadline // in place of cancel
+	began  algo.Micros
 }
 
 // A caller that is cancelled while it waits sits out a timeout up to this long. That
@@ -43,6 +44,7 @@ func (b *bound) context(e *engine, ops []Op, now algo.Micros) context.Context {
 	if b.ctx != nil {
 		return b.ctx
 	}
+	b.began = now
 	timeout := ops[0].limiter.timeout
 	for i := range ops {
 		timeout = min(timeout, ops[i].limiter.timeout)
@@ -67,6 +69,13 @@ func (b *bound) needsOwn(timeout time.Duration) bool {
 		return true
 	}
 	return b.caller.Err() != nil || timeout > shortTimeout && b.caller.Done() != nil
+}
+
+// leavesTime reports whether over half of a bound that is in use is left, so that
+// one more call could time out only by the store's fault.
+func (b *bound) leavesTime() bool {
+	deadline, _ := b.ctx.Deadline()
+	return b.ctx.Err() == nil && time.Until(deadline) > (systemNow()-b.began).Duration()
 }
 
 func (b *bound) end() {
