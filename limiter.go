@@ -23,7 +23,7 @@ const (
 	MaxNameLength = 256               // bytes
 	MaxKeyLength  = 4096              // bytes
 	MaxCost       = 1_000_000_000_000 // of one charge
-	MaxChecks     = 2048              // in one AllowAll or ReserveAll
+	MaxChecks     = 2048              // in one AllowAll or ReserveAll, or one decision on Redis
 	MaxPause      = 100 * 365 * 24 * time.Hour
 )
 

@@ -185,7 +185,7 @@ func (l *lane) gather(b *batch, r *request) {
 			l.add(b, r)
 			ops += len(r.ops)
 		}
-		if b.decisions == maxDecisions || ops >= maxOps/2 {
+		if b.decisions == maxDecisions || ops >= weir.MaxChecks/2 {
 			return
 		}
 		select {

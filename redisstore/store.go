@@ -25,9 +25,6 @@ import (
 // DefaultPrefix starts every key, unless [WithPrefix] sets another.
 const DefaultPrefix = "weir:"
 
-// maxOps is the most checks in one decision.
-const maxOps = 2048
-
 // ErrClosed is the error of a store that has been closed.
 var ErrClosed = errors.New("redisstore: the store is closed")
 
@@ -106,8 +103,8 @@ func (s *Store) Apply(ctx context.Context, ops []weir.Op) error {
 	switch {
 	case len(ops) == 0:
 		return nil
-	case len(ops) > maxOps:
-		return fmt.Errorf("%w decision of %d checks: the most on Redis is %d", weir.ErrInvalid, len(ops), maxOps)
+	case len(ops) > weir.MaxChecks:
+		return fmt.Errorf("%w decision of %d checks: the most on Redis is %d", weir.ErrInvalid, len(ops), weir.MaxChecks)
 	case route.client == nil:
 		return route.err
 	}

@@ -105,10 +105,14 @@ func (c *serveCommand) rules() policyFlags {
 
 func (c *serveCommand) defaultMaxConnections(pol *policy.Policy) int {
 	listeners := 0
-	for _, on := range []bool{c.proxyIsOn(pol), c.proxyIsOn(pol), c.API != off, c.GRPC != off} {
-		if on {
-			listeners++
-		}
+	if c.proxyIsOn(pol) {
+		listeners += 2 // its own connections, and the upstream's
+	}
+	if c.API != off {
+		listeners++
+	}
+	if c.GRPC != off {
+		listeners++
 	}
 	return server.DefaultMaxConnections(listeners)
 }

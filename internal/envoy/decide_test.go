@@ -1,7 +1,6 @@
 package envoy_test
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/internal/refundtest"
 )
 
 var long = strings.Repeat("x", 5000)
@@ -185,26 +185,11 @@ func (f fixture) flood(text string, n int) int64 {
 	return passed.Load()
 }
 
-// A watchedStore counts the units that are given back.
-type watchedStore struct {
-	weir.Store
-	refunded atomic.Int64
-}
-
-func (s *watchedStore) Apply(ctx context.Context, ops []weir.Op) error {
-	for _, op := range ops {
-		if op.Verb == weir.Refund {
-			s.refunded.Add(op.Amount)
-		}
-	}
-	return s.Store.Apply(ctx, ops)
-}
-
 func TestSpentQuotasBorrowNothingFromAWiderLimit(t *testing.T) {
-	store := &watchedStore{Store: weir.NewMemoryStore()}
+	store := &refundtest.Store{Store: weir.NewMemoryStore()}
 	f := start(t, envoy.Options{Store: store}, "key: p, quota_mode: true, limit: 5/365d", "key: q, quota_mode: true, limit: 20/365d", "key: all, limit: 100/365d")
-	if passed := f.flood("p=1 q=1 all=1", 200); passed != 20 || store.refunded.Load() != 0 {
-		t.Errorf("%d passed, and %d units were charged and given back; want 20 and 0", passed, store.refunded.Load())
+	if passed := f.flood("p=1 q=1 all=1", 200); passed != 20 || store.Refunded.Load() != 0 {
+		t.Errorf("%d passed, and %d units were charged and given back; want 20 and 0", passed, store.Refunded.Load())
 	}
 	f.want("all=1,+0 > ok: 80/100")
 }

@@ -137,7 +137,10 @@ func (t *Table) collectLabels() {
 		}
 	}
 	for i := 0; some && i < len(t.shards); i++ {
-		t.shards[i].Load().markLabels(now, idle)
+		if s := t.shards[i].Load(); s != nil {
+			s.tidy(now)
+			s.markLabels(idle)
+		}
 	}
 	for id, l := range byID {
 		if !idle[id] {
@@ -157,15 +160,10 @@ func (t *Table) collectLabels() {
 	}
 }
 
-// markLabels sweeps a shard, which may be nil, and clears idle for the labels of the states that stay.
-func (s *Shard) markLabels(now algo.Micros, idle []bool) {
-	if s == nil {
-		return
-	}
+// markLabels clears idle for the labels of a shard's states.
+func (s *Shard) markLabels(idle []bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.Advance(now)
-	s.sweep()
 	s.buckets.markLabels(idle)
 	s.windows.markLabels(idle)
 	s.ledgers.markLabels(idle)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/refundtest"
 	"github.com/weir/weir/internal/server/rls"
 	"github.com/weir/weir/internal/shedtest"
 	"github.com/weir/weir/policy"
@@ -188,23 +189,8 @@ func TestHitsAddendIsChargedUnlessThePolicySaysOtherwise(t *testing.T) {
 	r.expect(call, ok, 9)
 }
 
-// A watchedStore counts the units that are given back.
-type watchedStore struct {
-	weir.Store
-	refunded atomic.Int64
-}
-
-func (s *watchedStore) Apply(ctx context.Context, ops []weir.Op) error {
-	for _, op := range ops {
-		if op.Verb == weir.Refund {
-			s.refunded.Add(op.Amount)
-		}
-	}
-	return s.Store.Apply(ctx, ops)
-}
-
 func TestARefusedCallWithSeveralCostsBorrowsNothing(t *testing.T) {
-	store := &watchedStore{Store: weir.NewMemoryStore()}
+	store := &refundtest.Store{Store: weir.NewMemoryStore()}
 	r := newRig(t, `{name: org, key: org, limit: 100/day, cost: cost}, {name: user, key: user, limit: 1/day, block_for: 72h}`,
 		policy.WithStore(store), policy.WithLimiterOptions(weir.WithTimeout(time.Minute)))
 	call := callOf(costing(40, "org=o"), entries("user=a"))
@@ -212,7 +198,7 @@ func TestARefusedCallWithSeveralCostsBorrowsNothing(t *testing.T) {
 	if wait := r.expect(call, over, 60, 0).Statuses[1].DurationUntilReset.AsDuration(); wait < 71*time.Hour {
 		t.Errorf("the refusal lasts %v, and so began no block", wait)
 	}
-	if n := store.refunded.Load(); n != 0 {
+	if n := store.Refunded.Load(); n != 0 {
 		t.Errorf("%d units were charged and given back", n)
 	}
 }
