@@ -25,18 +25,12 @@ func Case(s string) string {
 // invisible characters or the accents of Latin, Greek and Cyrillic letters. The marks of other
 // scripts tell names apart, and stay. ASCII is only put in lower case. Folding twice changes nothing.
 func Name(s string) string {
-	hasUpper := false
 	for i := range len(s) {
-		c := s[i]
-		if c >= utf8.RuneSelf {
+		if s[i] >= utf8.RuneSelf {
 			return foldUnicode(s)
 		}
-		hasUpper = hasUpper || 'A' <= c && c <= 'Z'
 	}
-	if hasUpper {
-		return strings.ToLower(s)
-	}
-	return s
+	return strings.ToLower(s)
 }
 
 // longestName bounds the work, since one character can decompose into 18.

@@ -85,12 +85,7 @@ func (a *Answer) read(p []byte) {
 		a.scanner.feed(p)
 		return
 	}
-	for len(p) > 0 {
-		line := p
-		if end := bytes.IndexByte(p, '\n'); end >= 0 {
-			line = p[:end+1]
-		}
-		p = p[len(line):]
+	for line := range bytes.Lines(p) {
 		if a.hidesUsage {
 			a.out = append(a.out, line...)
 		}

@@ -81,9 +81,6 @@ func (p *parser) parseWrapped(untrimmed []byte, wrappers int) (micros int64, err
 		err = errFormat
 	default:
 		micros, err = p.combined.parse(line)
-		if err == nil {
-			return micros, nil
-		}
 		if errors.Is(err, errFormat) {
 			micros, err = p.columns.parse(line)
 		}

@@ -27,6 +27,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/internal/waitqueue"
 )
 
 const (
@@ -199,10 +200,6 @@ func decode(resources []*anypb.Any, merge bool) (*envoy.Config, error) {
 
 // sleep reports whether ctx is still live after d.
 func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	waitqueue.Sleep(ctx, d)
+	return ctx.Err() == nil
 }

@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/weir/weir/internal/fold"
 )
 
 const maxPairs = 10_000
@@ -130,7 +132,7 @@ var (
 // is user.email, user[] makes user a list, and to PHP "user name" is user_name.
 func findInPairs(pairs []pair, name string) (f finding) {
 	for _, p := range pairs {
-		given, _, _ := strings.Cut(strings.Map(foldRune, p.name), "\x00")
+		given, _, _ := strings.Cut(fold.Case(p.name), "\x00")
 		given = strings.TrimSpace(given)
 		path := strings.TrimPrefix(dotted.Replace(given), ".")
 		switch {

@@ -6,11 +6,11 @@ import (
 	"bytes"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/weir/weir/internal/fold"
 	"github.com/weir/weir/internal/scalar"
 )
 
@@ -186,7 +186,7 @@ func (s *scanner) endToken() {
 	c.atName = false
 	if name, ok := unquote(s.token); ok {
 		if s.foldCase {
-			name = bytes.Map(foldRune, name)
+			name = []byte(fold.Case(string(name))) // as encoding/json does when it matches names
 		}
 		s.path = append(s.path[:c.prefix], name...)
 		c.wanted = s.leadsToField()
@@ -203,10 +203,6 @@ func (s *scanner) leadsToField() bool {
 	}
 	return false
 }
-
-// foldRune goes through upper case, which joins ſ with s and the Kelvin sign
-// with k, as encoding/json does when it matches names.
-func foldRune(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }
 
 func unquote(raw []byte) ([]byte, bool) {
 	if len(raw) < 2 || raw[0] != '"' {

@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weir/weir/internal/fold"
 )
 
 // What can be wrong with a field. Each completes a sentence that starts with its name.
@@ -99,7 +101,7 @@ func isUTF8(charset string) bool {
 // Field returns the one value of a field, whose name matches in any letter case.
 // It is "" if the field is missing, null or blank.
 func (r *Request) Field(name string) (string, error) {
-	name = strings.Map(foldRune, name)
+	name = fold.Case(name)
 	var f finding
 	if r.json != nil {
 		f = findInJSON(r.json, name)

@@ -13,7 +13,6 @@ import (
 // size in bounded memory.
 type Response struct {
 	json   scanner
-	events *events // nil unless the body is an event stream
 	values map[string]string
 	body   *inflate.Writer
 }
@@ -26,11 +25,12 @@ func NewResponse(h http.Header, fields []string) (*Response, error) {
 			r.values[string(path)] = value
 		}
 	}}
+	feed := r.json.feed
 	if strings.HasPrefix(strings.ToLower(h.Get("Content-Type")), "text/event-stream") {
-		r.events = &events{data: &r.json}
+		feed = (&events{data: &r.json}).feed
 	}
 	var err error
-	r.body, err = inflate.New(h, r.feedText)
+	r.body, err = inflate.New(h, feed)
 	if err != nil {
 		return nil, err
 	}
@@ -39,14 +39,6 @@ func NewResponse(h http.Header, fields []string) (*Response, error) {
 
 // Feed takes the next piece of the body. It does not keep p.
 func (r *Response) Feed(p []byte) { r.body.Feed(p) }
-
-func (r *Response) feedText(p []byte) {
-	if r.events != nil {
-		r.events.feed(p)
-	} else {
-		r.json.feed(p)
-	}
-}
 
 // Close ends the body and returns the fields that it had, by name.
 func (r *Response) Close() map[string]string {
