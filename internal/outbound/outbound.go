@@ -221,9 +221,8 @@ func (c *Call) Retry(ctx context.Context) error {
 		return err
 	}
 	if left := time.Until(c.resume); left > 0 { // the store has not kept the pause
-		select {
-		case <-time.After(left):
-		case <-ctx.Done():
+		waitqueue.Sleep(ctx, left)
+		if ctx.Err() != nil {
 			c.Done()
 			return ctx.Err()
 		}

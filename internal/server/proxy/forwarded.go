@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -21,12 +22,8 @@ func setForwarded(out http.Header, in *http.Request, pol *policy.Policy) {
 		if earlier := in.Header["X-Forwarded-For"]; len(earlier) > 0 {
 			hops = strings.Join(earlier, ", ") + ", " + hops
 		}
-		if claimed := in.Header.Get("X-Forwarded-Host"); claimed != "" {
-			host = claimed
-		}
-		if claimed := in.Header.Get("X-Forwarded-Proto"); claimed != "" {
-			proto = claimed
-		}
+		host = cmp.Or(in.Header.Get("X-Forwarded-Host"), host)
+		proto = cmp.Or(in.Header.Get("X-Forwarded-Proto"), proto)
 		if forwarded := in.Header["Forwarded"]; forwarded != nil {
 			out["Forwarded"] = forwarded // ReverseProxy has removed it
 		}
