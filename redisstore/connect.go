@@ -52,6 +52,9 @@ func Dial(option rueidis.ClientOption, opts ...Option) (*Store, error) {
 	if option.DialCtxFn == nil && option.DialFn == nil {
 		option.DialCtxFn = dialNodes(option)
 	}
+	if option.Sentinel.MasterSet != "" {
+		s.isPrimary = s.confirmedBySentinels(option)
+	}
 	s.watchConnections(&option)
 
 	err = s.connect(option)

@@ -42,8 +42,11 @@ func (s *Store) newQueue(client rueidis.Client) *nodeQueue {
 		q.direct.queue, q.direct.wanted = q, make(chan struct{}, 1)
 		s.life.Go(q.tendDirectLine)
 	}
-	monitor := remote.NewMonitor(remote.Server{Name: "Redis", Log: s.log, Life: s.life, Store: s, Probe: q.sendProbe})
-	q.Queue = remote.NewQueue(monitor, sender)
+	server := remote.Server{Name: "Redis", Log: s.log, Life: s.life, Store: s, Probe: q.sendProbe}
+	if s.isPrimary != nil {
+		server.MayResume = func() bool { return s.isPrimary(client) }
+	}
+	q.Queue = remote.NewQueue(remote.NewMonitor(server), sender)
 	q.Start()
 	return q
 }

@@ -38,6 +38,8 @@ type Store struct {
 	checkErr atomic.Pointer[error] // set until every command has been seen to work
 	owned    bool                  // whether Close closes the client
 
+	isPrimary func(rueidis.Client) bool // set under Sentinel
+
 	calls, decisions atomic.Int64
 
 	directCaller atomic.Pointer[context.Context] // set while a caller sends for itself

@@ -29,6 +29,8 @@ type Server struct {
 	Store store.Measured // that it belongs to
 	// Probe makes a call that fails if a decision would, and tells the monitor how it went.
 	Probe func()
+	// MayResume, if set, is asked before a server that was down is used again. It may block.
+	MayResume func() bool
 }
 
 // A Monitor follows a server's health, distance and clock.
@@ -98,6 +100,9 @@ func (m *Monitor) NoteSuccess(sent algo.Micros) {
 	m.roundTrip.add(sent, now, 0)
 	if now-sent > max(m.Patience(), 4*m.RoundTrip()) {
 		return // the next probe tells whether that was a stall, or the server is now further away
+	}
+	if m.server.MayResume != nil && !m.server.MayResume() {
+		return
 	}
 	wasDown := m.down.Swap(nil) != nil
 	if wasDown && m.logged.CompareAndSwap(true, false) {

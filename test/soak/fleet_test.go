@@ -19,9 +19,6 @@ import (
 // replicationLag is how long before a failover a write may be and still be lost.
 const replicationLag = 500 * time.Millisecond
 
-// switchLag is how long after a promotion a node may take to hear of it.
-const switchLag = 1500 * time.Millisecond
-
 // syncLag is ample time for an admission to reach a Redis that answers, and for other nodes to hear of it.
 const syncLag = time.Second
 
@@ -229,14 +226,8 @@ func (f *fleet) failOver(stop, resume func(*redistest.Server)) {
 	stopped := span{since, time.Now()}
 	f.await("a failover", f.replicaIsPromoted)
 	f.noteFailover(stopped)
-	promoted := time.Now()
 	f.pause(2 * time.Second)
 	resume(old)
-	if after := time.Since(promoted); after < switchLag {
-		f.t.Logf("the old primary returned %v after the promotion, when a node may still use it", after.Round(time.Millisecond))
-		both := span{promoted, promoted.Add(switchLag)}
-		f.failovers, f.lostWrites = append(f.failovers, both), append(f.lostWrites, both)
-	}
 }
 
 func (f *fleet) reload() {
