@@ -140,11 +140,12 @@ func (w *wait) extend() {
 }
 
 // afterHoldUp returns the end of the wait, given that the process has just been held up for late.
-// The timeout has room for one short hold-up. Another shows a busy machine, and then all are made up for.
+// The timeout has room for one short hold-up, such as a garbage collection. Another shows
+// a busy machine, on which the store may not have run either, and then all are made up for.
 func (w *wait) afterHoldUp(late, now, end time.Duration) time.Duration {
 	if w.spare == spareSteps && late < w.timeout/2 {
 		w.spare, w.absorbed = w.spare-1, late
-		return max(end, now+late)
+		return max(end, now+min(late, w.timeout/steps)) // time to read a reply that has come meanwhile
 	}
 	end, w.absorbed = end+late+w.absorbed, 0
 	if w.spare > 0 { // a reply may be waiting to be read
