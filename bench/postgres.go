@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -42,20 +43,20 @@ func upserts(run *scope, url string, poolSize int32, names []string) allowFunc {
 }
 
 // onPostgres fails instead of falling back, so that only the database's answers are timed.
-func onPostgres(run *scope, url string, names []string) allowFunc {
+func onPostgres(run *scope, url string, names []string, limit weir.Limit) allowFunc {
 	store := must(pgstore.Open(context.Background(), url))
 	run.Cleanup(func() { _ = store.Close() })
 	var limiters []*weir.Limiter
 	for _, name := range names {
-		limiters = append(limiters, must(openWeir(name, redisBudget, year, "", weir.WithStore(store), weir.OnStoreError(weir.FailDeny))))
+		limiters = append(limiters, must(weir.New(name, limit, weir.WithStore(store), weir.OnStoreError(weir.FailDeny))))
 	}
 	return func(key string) (bool, error) {
 		checks := make([]weir.Check, 0, 3)
 		for _, lim := range limiters {
 			checks = append(checks, lim.Check(key, 1))
 		}
-		d, err := weir.AllowAll(context.Background(), checks...)
-		return d.Allowed, err
+		hold, err := weir.ReserveAll(context.Background(), checks...)
+		return hold.Allowed, cmp.Or(err, hold.Release(context.Background())) // it calls the store only to free a slot
 	}
 }
 
@@ -75,17 +76,25 @@ func benchPostgres(h *harness) error {
 			callers, keys int
 			names         []string
 			target        float64
+			limit         string // after the count
 		}{
-			{"256 callers, 10k keys", 256, 10_000, []string{"a"}, 5},
-			{"256 callers, one key", 256, 1, []string{"b"}, 50},
-			{"256 callers, three limits a request", 256, 10_000, []string{"c", "d", "e"}, 8},
-			{"one caller", 1, 10_000, []string{"f"}, 0.9},
+			{"256 callers, 10k keys", 256, 10_000, []string{"a"}, 5, "/year"},
+			{"256 callers, one key", 256, 1, []string{"b"}, 50, "/year"},
+			{"256 callers, three limits a request", 256, 10_000, []string{"c", "d", "e"}, 8, "/year"},
+			{"one caller", 1, 10_000, []string{"f"}, 0.9, "/year"},
+			{"10k keys, fixed window", 256, 10_000, []string{"g"}, 5, "/year fixed-window"},
+			{"10k keys, sliding window", 256, 10_000, []string{"h"}, 5, "/year sliding-window"},
+			{"10k keys, quota", 256, 10_000, []string{"i"}, 5, "/month"},
+			{"10k keys, sliding log", 256, 10_000, []string{"j"}, 5, "/year sliding-log"},
+			{"10k keys, concurrency: take and free", 256, 10_000, []string{"k"}, 5, " concurrent"},
+			{"one key, sliding log of the last second", 256, 1, []string{"l"}, 50, "/s sliding-log"},
 		} {
 			if !h.wants(c.label) {
 				continue
 			}
 			err := inScope(func(run *scope) {
-				field := []contestant{admitting("Weir", onPostgres(run, server.URL(), c.names), c.keys, c.callers)}
+				limit := weir.MustLimit(fmt.Sprint(redisBudget) + c.limit)
+				field := []contestant{admitting("Weir", onPostgres(run, server.URL(), c.names, limit), c.keys, c.callers)}
 				for _, size := range upsertPoolSizes {
 					if size <= int32(2*c.callers) {
 						field = append(field, admitting("upserts", upserts(run, server.URL(), size, c.names), c.keys, c.callers))
