@@ -136,10 +136,9 @@ func (l *llmRules) readCall(q *request) *llmCall {
 		report, c.counted = src.LLMReport()
 		c.model, c.usage, c.free, c.guessed = report.Model, report.Usage, report.Free, report.Guessed
 	default:
-		c.readSupplied(supplied(l.usage), supplied(l.input), supplied(l.output))
-		if q.settling && supplied(l.usage) == "" && supplied(l.input) == "" {
-			c.lacksInput = c.counted
-		}
+		usage, input := supplied(l.usage), supplied(l.input)
+		c.readSupplied(usage, input, supplied(l.output))
+		c.lacksInput = q.settling && c.counted && usage == "" && input == ""
 		if status, _ := strconv.Atoi(supplied(l.status)); q.settling && !c.counted && status >= 300 {
 			c.counted, c.free = true, true
 		}

@@ -5,11 +5,13 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/exchange"
 )
 
 // HeaderDegraded names the degrade rules that a request did not fit. [Enforce] sets
 // it on the request and on the answer, and drops one that the client sent.
-const HeaderDegraded = "Weir-Degraded"
+const HeaderDegraded = exchange.HeaderDegraded
 
 // cgiDegraded is the same header to servers that turn names into variables.
 const cgiDegraded = "Weir_degraded"

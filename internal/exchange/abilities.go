@@ -65,7 +65,7 @@ func (d *Decider) checkServable(v *policy.Verdict, parts []policy.Part) error {
 	for i := range v.Limits {
 		s := &v.Limits[i]
 		algorithm := s.Limit.Algorithm()
-		if s.Action == policy.ActionShadow || algorithm == weir.AlgoUnlimited || algorithm == weir.AlgoBlocked {
+		if s.Action == policy.ActionShadow || s.Limit.Capacity() == 0 {
 			continue
 		}
 		knowsCost := parts != nil && (parts[s.Part].Peek || parts[s.Part].Spent > 0)
