@@ -59,6 +59,7 @@ func (b *Batch) Add(c Check) {
 	e := &b.entries[len(b.entries)-1] // field by field is much faster than a copy
 	e.Limiter, e.Key, e.Cost, e.costGiven = c.Limiter, c.Key, c.cost(), true
 	e.MaxWait, e.Reserve, e.BlockFor, e.Advisory = c.MaxWait, c.Reserve, c.BlockFor, c.Advisory
+	e.most = c.most
 	e.op = -1
 }
 
@@ -120,7 +121,19 @@ func (b *Batch) Peek(ctx context.Context) error { return b.decide(ctx, peeking) 
 // Only the limit "blocked" refuses.
 func (b *Batch) Force(context.Context) error { return b.decide(context.Background(), forcing) }
 
+// decide is judge, and tells the limiters' observers the outcome.
 func (b *Batch) decide(ctx context.Context, mode mode) error {
+	err := b.judge(ctx, mode)
+	for i := 0; i < len(b.entries) && mode != peeking; i++ {
+		l := b.entries[i].Limiter
+		if l != nil && l.observer != nil && (err != nil || b.allowed || !b.Result(i).OK) {
+			l.observer(l.Name(), err == nil && b.Result(i).OK, err)
+		}
+	}
+	return err
+}
+
+func (b *Batch) judge(ctx context.Context, mode mode) error {
 	b.renewal.Stop()
 	b.allowed, b.open, b.delay, b.fastAt, b.ops = false, false, 0, 0, b.ops[:0]
 	if mode == taking && b.tryFastPath() {

@@ -28,7 +28,8 @@ type Check struct {
 	// their MaxWait, and the request is admitted.
 	Advisory bool
 
-	costGiven bool // a Cost of 0 is meant
+	costGiven bool  // a Cost of 0 is meant
+	most      int64 // if above Cost, as much more is charged as fits, up to this
 }
 
 // cost returns what c charges.

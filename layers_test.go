@@ -25,6 +25,7 @@ var layers = []struct {
 	{"exchange", []string{"internal/exchange", "internal/header"}},
 	{"doors", []string{
 		"weirhttp", "weirgrpc", "weirprom", "internal/envoy", "internal/replay", "internal/rpcerror", "internal/server",
+		"internal/httpdoor",
 	}},
 	{"programs and test helpers", []string{"cmd", "examples", "internal/testing"}},
 }

@@ -82,7 +82,7 @@ func (l *Limiter) setLimit(limit Limit) {
 	if limit.IsZero() {
 		l.err = fmt.Errorf("%w limit for %q: it is not set; use ParseLimit or a constructor", ErrInvalid, l.rule.Name)
 	}
-	if l.rule.Ref != nil && table.CanTry(limit.n.Kind) {
+	if l.rule.Ref != nil && table.CanTry(limit.n.Kind) && l.observer == nil {
 		l.fastCost = uint64(limit.n.Capacity)
 	}
 }
@@ -124,6 +124,25 @@ func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (d Decision, 
 	return
 }
 
+// AllowUpTo spends as many units as fit right now, from 1 to n, and returns how many. If none fits, it is refused.
+func (l *Limiter) AllowUpTo(ctx context.Context, key string, n int64) (granted int64, d Decision, err error) {
+	c := l.Check(key, min(n, 1))
+	c.most = min(n, MaxCost)
+	if err := needNoHold([]Check{c}); err != nil {
+		return 0, d, err
+	}
+	b := batches.Get().(*Batch)
+	defer b.recycle()
+	d, err = b.decideNow(ctx, taking, []Check{c})
+	switch {
+	case !d.Allowed:
+		return 0, d, err
+	case len(b.ops) == 0: // it is unlimited
+		return n, d, nil
+	}
+	return b.ops[0].Receipt.Amount, d, nil
+}
+
 // try decides a request that needs no Batch, and reports whether it did. It fills d
 // in place: each copy of a Decision would add a tenth to the time.
 func (l *Limiter) try(d *Decision, key string, n int64) bool {
@@ -136,7 +155,7 @@ func (l *Limiter) try(d *Decision, key string, n int64) bool {
 }
 
 func (l *Limiter) tryLease(d *Decision, key string, n int64) bool {
-	if n < 1 || n > l.limit.n.Capacity || len(key) > MaxKeyLength {
+	if n < 1 || n > l.limit.n.Capacity || len(key) > MaxKeyLength || l.observer != nil {
 		return false
 	}
 	st, done := l.rule.TryLease(key, n)

@@ -42,6 +42,7 @@ type config struct {
 	lease      bool
 	periodic   bool
 	syncEvery  time.Duration
+	observer   Observer
 }
 
 // WithStore keeps the counts in store. Limiters and policy rules that have the
@@ -77,6 +78,13 @@ func WithLease() Option { return func(c *config) { c.lease = true } }
 func WithPeriodicSync(every time.Duration) Option {
 	return func(c *config) { c.periodic, c.syncEvery = true, every }
 }
+
+// An Observer hears of a limiter's part in each decision but a peek, unless only another limiter refused.
+// With an error, fits is false. It runs on the caller's goroutine, so it must be quick and safe for concurrent use.
+type Observer func(name string, fits bool, err error)
+
+// WithObserver sets the limiter's observer. Package weirprom has one for Prometheus.
+func WithObserver(observer Observer) Option { return func(c *config) { c.observer = observer } }
 
 func (c *config) settings() *shared.Settings {
 	s := &shared.Settings{Timeout: c.timeout, OnError: string(c.onError), Lease: c.lease, SyncEvery: c.syncEvery}

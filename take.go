@@ -21,7 +21,7 @@ func (b *Batch) tryFastPath() (done bool) {
 	ops := b.ops[:n] // they stay out of b.ops until they are decided
 	for i := range ops {
 		e, op := &b.entries[i], &ops[i]
-		hasOptions := e.MaxWait > 0 || e.Reserve != 0 || e.BlockFor != 0 || e.Advisory
+		hasOptions := e.MaxWait > 0 || e.Reserve != 0 || e.BlockFor != 0 || e.Advisory || e.most != 0
 		if hasOptions || e.Limiter == nil || !e.Limiter.hasFastPath(e.Key, e.Cost) || i > 0 && b.indexOf(&e.Check) < i {
 			return false
 		}
@@ -153,7 +153,7 @@ func (b *Batch) addOp(e *entry, mode mode, refused bool) *shared.Op {
 	e.Limiter.rule.Address(op, e.Key)
 	op.Dry, op.Force, op.Advisory = mode == peeking || refused, mode == forcing && !refused, e.Advisory
 	op.Strict = op.Strict && !e.Advisory
-	op.Amount, op.Reserve, op.Pause = e.Cost, e.Reserve, e.BlockFor
+	op.Amount, op.Most, op.Reserve, op.Pause = e.Cost, e.most, e.Reserve, e.BlockFor
 	if e.never { // ask only for the key's standing
 		op.Amount, op.Dry = 0, true
 	}

@@ -143,7 +143,7 @@ func timeProxy(h *harness, c *wideCase, name string) float64 {
 }
 
 func (c *wideCase) api() http.Handler {
-	return api.New(c.policy, "", func() error { return nil }, slog.Default())
+	return api.New(c.policy, "", 0, func() error { return nil }, slog.Default())
 }
 
 func timeAuth(h *harness, c *wideCase, name string) float64 {

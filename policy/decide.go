@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/policyaccess"
+	"github.com/weir/weir/internal/rulekey"
 )
 
 // ErrBadRequest is wrapped by every error that is the request's fault, which
@@ -45,6 +47,9 @@ type Request struct {
 	// Parts, if not empty, are what the rules read, in place of the source and Cost.
 	// All of them are charged in one step, or none, and each budget only once.
 	Parts []Part
+	// Checks, if not nil, are charged in place of the rules. Their standings are those
+	// of the first rule, which the policy must have, under their limiters' names.
+	Checks []weir.Check
 }
 
 // Decide judges a request and charges every rule that applies to it, or none.
@@ -78,10 +83,13 @@ func (p *Policy) judge(ctx context.Context, v *Verdict, req *Request) error {
 		q.unidentified = p.lacksIdentity(q, p.upstreamFor(q, nil))
 	}
 	var err error
-	if len(req.Parts) == 0 {
-		err = p.gatherUnlessBlocked(v, req)
-	} else {
+	switch {
+	case req.Checks != nil:
+		err = v.addChecks(req.Checks)
+	case len(req.Parts) > 0:
 		err = p.gatherParts(ctx, v, req)
+	default:
+		err = p.gatherUnlessBlocked(v, req)
 	}
 	switch {
 	case err != nil, v.BlockedCaller != "":
@@ -157,7 +165,7 @@ func (p *Policy) gather(v *Verdict, req *Request) error {
 				r.skips.Add(1)
 			}
 		}
-		if r.shadow {
+		if r.shadow && !errors.Is(q.err, policyaccess.ErrBodyPending) {
 			q.err = nil // a shadow rule's error only leaves that rule out
 		}
 	}
@@ -210,6 +218,22 @@ func (v *Verdict) add(r *rule, key string, cost int64, maxWait time.Duration) {
 	s := &v.Limits[len(v.Limits)-1]
 	s.Rule, s.Index, s.Key, s.Cost, s.Action, s.Overridden = r.Name, r.index, key, cost, r.Action, overriding != nil
 	s.estimated = estimated
+}
+
+// addChecks gives v the caller's own checks.
+func (v *Verdict) addChecks(checks []weir.Check) error {
+	for i, c := range checks {
+		if c.Limiter == nil || len(v.policy.rules) == 0 {
+			return fmt.Errorf("%w checks: each needs a Limiter, and the policy a rule", weir.ErrInvalid)
+		}
+		v.batch.Add(c)
+		s := Standing{Rule: rulekey.NameOf(c.Limiter), Key: c.Key, Cost: v.batch.Check(i).Cost, Action: ActionReject}
+		if c.Advisory {
+			s.Action = ActionDegrade
+		}
+		v.Limits = append(v.Limits, s)
+	}
+	return nil
 }
 
 // charge is apply, tried again without the shadow rules if they could have made it fail.
@@ -270,10 +294,11 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 	for i := range v.Limits {
 		s, res := &v.Limits[i], v.batch.Result(i)
 		r := v.policy.rules[s.Index]
+		advisory := s.Action != ActionReject
 		s.Limit = v.batch.Limit(i)
-		s.Over, s.Refused = !res.OK, !res.OK && !v.Allowed && !r.advisory
+		s.Over, s.Refused = !res.OK, !res.OK && !v.Allowed && !advisory
 		s.Used, s.Remaining, s.RetryAfter, s.ResetAfter = res.Used, res.Remaining, res.RetryAfter, res.ResetAfter
-		s.Shown = r.visible && (len(r.key) > 0 || s.Refused) &&
+		s.Shown = r.visible && !advisory && (len(r.key) > 0 || s.Refused) &&
 			(r.alwaysCounts && !s.Overridden || keepsCount(&s.Limit))
 		switch {
 		case res.OK:
@@ -281,7 +306,7 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 			v.noteRefusal(s, v.batch.Never(i))
 		case v.Allowed && r.shadow:
 			v.Shadowed = append(v.Shadowed, s.Rule)
-		case v.Allowed && r.advisory:
+		case v.Allowed && advisory:
 			v.Degraded = append(v.Degraded, s.Rule)
 		}
 	}

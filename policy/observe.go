@@ -2,9 +2,11 @@ package policy
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/policyaccess"
 )
 
 // An Observer hears what a policy does. Any field may be nil. The functions run on
@@ -48,6 +50,9 @@ func (p *Policy) judgeObserved(ctx context.Context, v *Verdict, req *Request) er
 		began = time.Since(epoch)
 	}
 	err := p.judge(ctx, v, req)
+	if errors.Is(err, policyaccess.ErrBodyPending) { // the request will be back
+		return err
+	}
 	if timed != 0 {
 		took = max(time.Since(epoch)-began, 1)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/exchange"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/llmapi"
 	"github.com/weir/weir/internal/policyaccess"
 )
@@ -44,7 +45,7 @@ func Admit(
 		}
 		reporter, ok := w.(statusReporter)
 		if !ok || !reporter.Written() {
-			door := contextOf(r.Context()).middleware.door
+			door := contextOf(r.Context()).middleware.Door
 			door.LogFailure(r.Context(), "a request was not settled in full; an estimate stands", errUnseen)
 			return
 		}
@@ -144,11 +145,11 @@ func (s *requestState) settleLate(x exchange.Exchange, w *watcher) {
 	s.writer.settlesLate = true
 	policyaccess.Permit(x.Verdict).Done()
 	w.grace.end()
-	w.header = w.Header().Clone()
-	silent := &response{status: http.StatusOK, header: w.header}
+	w.SentHeader = w.Header().Clone()
+	silent := &httpdoor.Response{Status: http.StatusOK, SentHeader: w.SentHeader}
 
 	var once sync.Once
-	settle := func(r *response) {
+	settle := func(r *httpdoor.Response) {
 		once.Do(func() {
 			s.settleBy(x, r)
 			x.End()
@@ -161,9 +162,9 @@ func (s *requestState) settleLate(x exchange.Exchange, w *watcher) {
 	}
 	w.onLateStart = func(status int) {
 		unwatch()
-		late := &response{status: status, header: w.Header()}
+		late := &httpdoor.Response{Status: status, SentHeader: w.Header()}
 		if status >= http.StatusMultipleChoices {
-			late.report = &llmapi.Report{Free: true}
+			late.Report = &llmapi.Report{Free: true}
 		}
 		settle(late)
 	}

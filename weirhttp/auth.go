@@ -18,7 +18,7 @@ import (
 // is first used. [OnRefused] does not apply, and no load is shed.
 func AuthHandler(provider policy.Provider, opts ...Option) http.Handler {
 	s := settingsOf(opts)
-	s.forwardAuth = true
+	s.ForwardAuth = true
 	config := exchange.Config{Name: "forward auth", Abilities: exchange.Abilities{CanHold: true}, Inputs: s.inputs()}
 	return http.HandlerFunc(newMiddleware(provider, s, config).authorize)
 }
@@ -27,9 +27,13 @@ func AuthHandler(provider policy.Provider, opts ...Option) http.Handler {
 const answerTimeout = 10 * time.Second
 
 func (m *middleware) authorize(w http.ResponseWriter, r *http.Request) {
-	decider := m.door.Current()
-	if m.attributes != nil { // it may call ClientIP
+	decider := m.Door.Current()
+	if m.Attributes != nil || m.skip != nil { // they may call ClientIP
 		r = &m.newState(decider.Policy, w, r).request
+	}
+	if m.skip != nil && m.skip(r) {
+		w.WriteHeader(http.StatusOK)
+		return
 	}
 	x, _, err := m.decide(decider, r)
 	if err != nil {

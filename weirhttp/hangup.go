@@ -8,12 +8,14 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"github.com/weir/weir/internal/httpdoor"
 )
 
 // Every body is read ahead up to smallBody. A larger one is read up to maxReadAhead,
 // as long as all such bodies together stay under maxHeldBytes.
 const (
-	smallBody    = 64 << 10
+	smallBody    = httpdoor.SmallBody
 	maxReadAhead = 4 << 20
 	maxHeldBytes = 256 << 20
 )

@@ -1,10 +1,13 @@
 package weirhttp
 
 import (
+	"math"
 	"net/http"
+	"sync"
 
 	"github.com/weir/weir/internal/exchange"
 	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/llmapi"
 	"github.com/weir/weir/internal/policyaccess"
 	"github.com/weir/weir/policy"
@@ -13,7 +16,6 @@ import (
 // A middleware translates between net/http and a door's exchanges.
 type middleware struct {
 	settings
-	door          *exchange.Door
 	marksDegraded bool // it owns the Weir-Degraded header
 }
 
@@ -21,8 +23,26 @@ type middleware struct {
 var fullAbilities = exchange.Abilities{SeesBody: true, SeesEnd: true, SeesResponse: true, CanHold: true}
 
 func newMiddleware(provider policy.Provider, s settings, config exchange.Config) *middleware {
-	config.Logger = s.logger
-	return &middleware{settings: s, door: exchange.NewDoor(provider, config)}
+	config.Logger, config.OmittedHeaders = s.logger, s.omitted
+	s.Door = exchange.NewDoor(provider, config)
+	return &middleware{settings: s}
+}
+
+var sources = sync.Pool{New: func() any { return new(httpdoor.Source) }}
+
+// decide also returns what replaces r's body, if a rule had it read.
+func (m *middleware) decide(decider *exchange.Decider, r *http.Request) (exchange.Exchange, *httpdoor.BufferedBody, error) {
+	if m.checks != nil {
+		x, err := m.decideChecks(decider, r)
+		return x, nil, err
+	}
+	s := sources.Get().(*httpdoor.Source)
+	s.Config, s.Decider, s.Request = &m.Config, decider, r
+	x, err := decider.Decide(r.Context(), s, policy.Request{Forward: !m.ForwardAuth, Upstream: m.upstream})
+	buffered := s.Buffered
+	*s = httpdoor.Source{}
+	sources.Put(s)
+	return x, buffered, err
 }
 
 func (m *middleware) wrap(next http.Handler) http.Handler {
@@ -47,12 +67,15 @@ func (m *middleware) newState(pol *policy.Policy, w http.ResponseWriter, r *http
 }
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	decider := m.door.Current()
+	decider := m.Door.Current()
+	if m.skip != nil && m.passes(decider.Policy, w, r, next) {
+		return
+	}
 	// The state is made only when the user's code needs it, so a flood is refused without one.
 	var s *requestState
 	judged := r
 	awaitsBody := r.ContentLength > 0 && decider.Policy.Shedder() != nil
-	if awaitsBody || m.key != nil || m.cost != nil || m.attributes != nil { // the functions may call ClientIP
+	if awaitsBody || m.Key != nil || m.Cost != nil || m.Attributes != nil || m.checks != nil { // the functions may call ClientIP
 		s = m.newState(decider.Policy, w, r)
 		judged = &s.request
 		if awaitsBody && r.ContentLength <= smallBody && r.Header.Get("Expect") == "" {
@@ -68,13 +91,13 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	v := x.Verdict
-	if !v.Allowed && (m.onRefused == nil || v.Response != nil) {
+	if !v.Allowed && (m.onRefused == nil || m.respond != nil || v.Response != nil) {
 		m.refuse(w, r, x.Answer())
 		x.End()
 		return
 	}
 	if err := checkForwarding(v, r); err != nil {
-		x.Settle(r.Context(), exchange.Outcome{Response: &response{status: http.StatusUnauthorized, report: &llmapi.Report{Free: true}}})
+		x.Settle(r.Context(), exchange.Outcome{Response: &httpdoor.Response{Status: http.StatusUnauthorized, Report: &llmapi.Report{Free: true}}})
 		x.End()
 		m.fail(w, r, err)
 		return
@@ -83,7 +106,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		s = m.newState(decider.Policy, w, r)
 	}
 	defer s.end(x, r)
-	if buffered != nil && (len(buffered.data) > 0 || buffered.err != nil) {
+	if buffered != nil && (len(buffered.Data) > 0 || buffered.Err != nil) {
 		s.request.Body = buffered
 	}
 	s.ctx.verdict.fill(v)
@@ -94,7 +117,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		s.callOnRefused(x.Answer())
 		return
 	}
-	s.writer.fields.Format(v)
+	x.LimitHeaders(&s.writer.fields)
 	if v.Delay > 0 {
 		release := watchForHangUp(&s.request)
 		defer release()
@@ -117,27 +140,42 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	next.ServeHTTP(&s.writer, &s.request)
 }
 
+// passes serves a request that the application skips, and reports whether this is one.
+func (m *middleware) passes(pol *policy.Policy, w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+	s := m.newState(pol, w, r) // the function may call ClientIP
+	if !m.skip(&s.request) {
+		return false
+	}
+	s.ctx.verdict.remaining = math.MaxInt64
+	if m.marksDegraded {
+		s.markDegraded(nil)
+	}
+	defer s.copyBack(r)
+	next.ServeHTTP(w, &s.request)
+	return true
+}
+
 // serveWatched settles x by the response, even if next panics, as a reverse proxy
 // does when its upstream breaks off.
 func (s *requestState) serveWatched(x exchange.Exchange, w *watcher, next http.Handler) {
 	returned := false
 	defer func() {
-		if returned && w.inFramework && w.header == nil {
+		if returned && w.inFramework && w.SentHeader == nil {
 			s.settleLate(x, w)
 			return
 		}
 		w.finish(returned)
 		if w.err != nil {
-			s.ctx.middleware.door.LogFailure(s.ctx.Context, "a response could not be read for its cost", w.err)
+			s.ctx.middleware.Door.LogFailure(s.ctx.Context, "a response could not be read for its cost", w.err)
 		}
-		s.settleBy(x, &w.response)
+		s.settleBy(x, &w.Response)
 	}()
 	next.ServeHTTP(&s.writer, &s.request)
 	returned = true
 }
 
-func (s *requestState) settleBy(x exchange.Exchange, r *response) {
-	succeeded := r.status < http.StatusMultipleChoices
+func (s *requestState) settleBy(x exchange.Exchange, r *httpdoor.Response) {
+	succeeded := r.Status < http.StatusMultipleChoices
 	x.Settle(s.ctx.Context, exchange.Outcome{Response: r, Cost: &s.ctx.cost, Succeeded: succeeded})
 }
 

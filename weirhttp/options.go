@@ -5,31 +5,34 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/exchange"
+	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/policy"
 )
 
-// An Option configures [Enforce], [Limit] or [PerIP].
+// An Option configures [Enforce], [Limit], [PerIP] or [Checks].
 type Option func(*settings)
 
-// A LimitOption configures [Limit] or [PerIP]. Every [Option] is one; the others
+// A LimitOption configures [Limit], [PerIP] or [Checks]. Every [Option] is one; the others
 // say what a policy says for itself.
 type LimitOption interface{ apply(*settings) }
 
 type settings struct {
+	httpdoor.Config
+
 	config policy.Config // for Limit, as is rule
 	rule   policy.Rule
+	checks func(*http.Request) ([]weir.Check, error)
 
-	onRefused func(http.ResponseWriter, *http.Request, Verdict)
-	logger    *slog.Logger
-	key       func(*http.Request) string
-	cost      func(*http.Request) int64
-
-	attributes  func(*http.Request) map[string]string
-	maxBodySize int64
+	skip        func(*http.Request) bool
+	respond     func(http.ResponseWriter, *http.Request, Refusal)
+	onRefused   func(http.ResponseWriter, *http.Request, Verdict)
+	omitted     header.Families
+	logger      *slog.Logger
 	upstream    string
 	hangUpGrace time.Duration
-	forwardAuth bool // a gateway serves the requests, and sends only their headers
 }
 
 func settingsOf[O LimitOption](opts []O) settings {
@@ -41,7 +44,7 @@ func settingsOf[O LimitOption](opts []O) settings {
 }
 
 func (s *settings) inputs() exchange.Inputs {
-	if s.attributes == nil {
+	if s.Attributes == nil {
 		return exchange.InputsMissing
 	}
 	return exchange.InputsSupplied
@@ -52,11 +55,30 @@ type limitOption func(*settings)
 func (o limitOption) apply(s *settings) { o(s) }
 func (o Option) apply(s *settings)      { o(s) }
 
-// The attributes through which WithKey and WithCost reach the rule.
+// WithResponder has respond write every answer that would be Weir's own: 429 and 403, but also 400 for a request
+// that cannot be judged and 503 for a failure. Retry-After and the rate limit headers are set for it, and the
+// status is [Refusal.Status] unless it writes another. It takes the place of [OnRefused].
+func WithResponder(respond func(http.ResponseWriter, *http.Request, Refusal)) Option {
+	return func(s *settings) { s.respond = respond }
+}
+
+// WithSkip lets the requests for which skip returns true pass, with no charge and no rate limit headers.
+func WithSkip(skip func(*http.Request) bool) Option { return func(s *settings) { s.skip = skip } }
+
+// Headers is a set of families of rate limit headers.
+type Headers uint8
+
+// The families. Retry-After belongs to neither, and is always sent.
 const (
-	attributeKey  = "key"
-	attributeCost = "cost"
+	NoHeaders   Headers = 0
+	XHeaders            = Headers(header.XFamily)    // X-RateLimit-Limit, -Remaining and -Reset
+	IETFHeaders         = Headers(header.IETFFamily) // RateLimit and RateLimit-Policy
 )
+
+// WithHeaders sends only these families of headers. By default both go out.
+func WithHeaders(families Headers) Option {
+	return func(s *settings) { s.omitted = header.Families((XHeaders | IETFHeaders) &^ families) }
+}
 
 // OnRefused has answer write the response to a refused request in place of the
 // problem body. Retry-After and the rate limit headers are added for it, and the
@@ -77,13 +99,13 @@ func WithLogger(l *slog.Logger) Option {
 // A name that the policy needs and that seems misspelled or forgotten is logged once.
 // An empty value, as for the user of an anonymous caller, counts as supplied.
 func WithAttributes(attributes func(*http.Request) map[string]string) Option {
-	return func(s *settings) { s.attributes = attributes }
+	return func(s *settings) { s.Attributes = attributes }
 }
 
 // WithMaxBodySize sets the largest body in which a rule looks for a body.* field or a call to a model. Unless bytes
 // is positive, that is 4 MiB, or 32 MiB under a policy with [policy.LLM]. A larger one gets 413.
 func WithMaxBodySize(bytes int64) Option {
-	return func(s *settings) { s.maxBodySize = max(bytes, 0) }
+	return func(s *settings) { s.MaxBodySize = max(bytes, 0) }
 }
 
 // WithUpstream says where the handler sends a request that matches none of the policy's upstreams.
@@ -100,12 +122,12 @@ func WithHangUpGrace(d time.Duration) Option {
 // is counted under its address, apart from every real key, or skipped if it is a
 // CORS preflight. key may call [ClientIP].
 func WithKey(key func(*http.Request) string) LimitOption {
-	return limitOption(func(s *settings) { s.key, s.rule.Key = key, []string{attributeKey} })
+	return limitOption(func(s *settings) { s.Key, s.rule.Key = key, []string{httpdoor.AttributeKey} })
 }
 
 // WithCost charges a request what cost returns. A negative cost gets 400.
 func WithCost(cost func(*http.Request) int64) LimitOption {
-	return limitOption(func(s *settings) { s.cost, s.rule.Cost = cost, []policy.Cost{{Attribute: attributeCost}} })
+	return limitOption(func(s *settings) { s.Cost, s.rule.Cost = cost, []policy.Cost{{Attribute: httpdoor.AttributeCost}} })
 }
 
 // WithMaxDelay has a bucket hold a request up to d rather than refuse it.

@@ -4,36 +4,37 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/internal/exchange"
 	"github.com/weir/weir/internal/linger"
-	"github.com/weir/weir/internal/rpcerror"
 )
+
+// A Refusal is an answer of Weir's own, for [WithResponder] to write.
+type Refusal struct {
+	Status     int           // such as 429, 400 or 503, or a rule's own
+	Message    string        // the reason, which is safe to show to the client
+	RetryAfter time.Duration // 0 if no wait will help
+	Rule       string        // the rule or limiter that refused, if one did
+	Err        error         // why the request could not be judged, if so; it is not for the client
+}
 
 // fail answers a request for which its exchange returned err.
 func (m *middleware) fail(w http.ResponseWriter, r *http.Request, err error) {
-	m.refuse(w, r, m.door.Failure(r.Context(), err))
+	m.refuse(w, r, m.Door.Failure(r.Context(), err))
 }
 
-// refuse sends a refusal or failure: to a gRPC or Connect call in that protocol, and otherwise as plain HTTP.
+// refuse sends a refusal or failure.
 func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, answer exchange.Answer) {
-	protocol := rpcerror.ProtocolOf(r)
-	if protocol == rpcerror.None && m.door.Current().LLM != nil {
-		protocol = rpcerror.LLM
-	}
-	if answer.Status == http.StatusUnauthorized {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	if m.forwardAuth { // a gateway takes any 2xx for admission
-		if protocol.FailsWith200() {
-			protocol = rpcerror.None
-		}
-		if answer.Status/100 == 2 {
-			answer.Status = answer.UsualStatus()
-		}
+	if m.respond != nil {
+		own := &writer{ResponseWriter: w, implicitStatus: int16(answer.Status)}
+		answer.SetHeaders(w.Header())
+		m.respond(own, r, Refusal{answer.Status, answer.Message(), answer.RetryAfter, answer.RefusedBy(), answer.Err})
+		own.commit()
+		return
 	}
 	buffer := buffers.Get().(*[]byte)
-	body := protocol.Render(w.Header(), r, &answer, (*buffer)[:0])
+	body := m.Render(w.Header(), r, &answer, (*buffer)[:0])
 	if needsLinger(r) {
 		// With its length declared, a client that reads while it sends has the whole answer at once, and can stop.
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/policy"
 )
 
@@ -49,16 +50,35 @@ func TestABodyThatAShadowRuleCannotReadArrivesWhole(t *testing.T) {
 	}
 }
 
+// holdAllRoom has a body arrive that takes all but smallBody of the room for bodies, until free is called.
+// It fails if any of that room is taken already.
+func holdAllRoom(t *testing.T) (free func()) {
+	const room = 256 << 20
+	body, sender := io.Pipe()
+	read := make(chan error)
+	go func() {
+		_, _, err := httpdoor.ReadBody(body, room, room)
+		_ = body.Close()
+		read <- err
+	}()
+	_, _ = sender.Write(make([]byte, room-smallBody))
+	_, _ = sender.Write(nil) // returns once the reader has counted all before it
+	return func() {
+		_ = sender.Close()
+		if err := <-read; err != nil {
+			t.Errorf("some of the room was taken: %v", err)
+		}
+	}
+}
+
 func TestALargeBodyGets503WhileOthersTakeAllTheRoom(t *testing.T) {
 	var log bytes.Buffer
 	h := echoUnder(t, make([]policy.Action, 1), WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 	large := `{"user":"ann"}` + strings.Repeat(" ", smallBody)
 
-	arrivingBytes.Add(maxArrivingBytes - smallBody)
+	free := holdAllRoom(t)
 	refused, small := postChunked(h, large), postChunked(h, `{"user":"bob"}`)
-	if left := arrivingBytes.Add(smallBody - maxArrivingBytes); left != 0 {
-		t.Errorf("%d bytes are still counted", left)
-	}
+	free()
 	if refused.Code != 503 || small.Code != 200 || !strings.Contains(log.String(), "256 MiB") {
 		t.Errorf("a large body got %d and a small one %d; the log has %q", refused.Code, small.Code, &log)
 	}

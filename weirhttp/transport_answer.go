@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/quota"
 )
 
@@ -71,7 +72,7 @@ func peekBody(resp *http.Response) (start []byte, whole bool) {
 	start, err := io.ReadAll(io.LimitReader(body, maxRefusalBody))
 	rest := io.Reader(body)
 	if err != nil {
-		rest = failedReader{err}
+		rest = httpdoor.FailedReader{Err: err}
 	}
 	resp.Body = struct {
 		io.Reader
@@ -79,10 +80,6 @@ func peekBody(resp *http.Response) (start []byte, whole bool) {
 	}{io.MultiReader(bytes.NewReader(start), rest), body}
 	return start, err == nil && len(start) < maxRefusalBody
 }
-
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
 // detachBody moves resp's body into memory, so that it holds no connection during a pause. It reports whether it could.
 func detachBody(resp *http.Response) bool {

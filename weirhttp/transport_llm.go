@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/llmapi"
 	"github.com/weir/weir/internal/outbound"
 	"github.com/weir/weir/internal/roundup"
@@ -104,9 +105,9 @@ func (l *llmLimiters) readCall(r *http.Request) (*llmapi.Call, *http.Request, er
 		return nil, r, err
 	}
 	sent := cmp.Or(r.Body, io.ReadCloser(http.NoBody))
-	data, rest, err := readBody(sent, r.ContentLength, llmapi.DefaultMaxBody)
+	data, rest, err := httpdoor.ReadBody(sent, r.ContentLength, llmapi.DefaultMaxBody)
 	r = r.Clone(r.Context())
-	r.Body = &bufferedBody{Reader: io.MultiReader(bytes.NewReader(data), rest), Closer: sent}
+	r.Body = &httpdoor.BufferedBody{Reader: io.MultiReader(bytes.NewReader(data), rest), Closer: sent}
 	if err != nil {
 		return nil, r, err
 	}

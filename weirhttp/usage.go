@@ -9,9 +9,9 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/exchange"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/ipaddr"
 	"github.com/weir/weir/internal/roundup"
-	"github.com/weir/weir/internal/rpcerror"
 	"github.com/weir/weir/policy"
 )
 
@@ -29,15 +29,15 @@ func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
-			rpcerror.None.Write(w, r, exchange.Problem(http.StatusMethodNotAllowed, "Usage is read with GET.", 0))
+			m.refuse(w, r, exchange.Problem(http.StatusMethodNotAllowed, "Usage is read with GET.", 0))
 			return
 		}
-		decider := m.door.Current()
-		client, _ := m.findClient(decider.Policy, r)
+		decider := m.Door.Current()
+		client, _ := m.FindClient(decider.Policy, r)
 		addr, _ := ipaddr.Parse(client)
 		if d, _ := askers.Allow(r.Context(), ipaddr.ClientRange(addr).String()); !d.Allowed {
 			const detail = "Usage may be read 60 times a minute."
-			rpcerror.None.Write(w, r, exchange.Problem(http.StatusTooManyRequests, detail, max(d.RetryAfter, time.Second)))
+			m.refuse(w, r, exchange.Problem(http.StatusTooManyRequests, detail, max(d.RetryAfter, time.Second)))
 			return
 		}
 		m.showUsage(decider, w, r)
@@ -54,7 +54,7 @@ type usage struct {
 
 func (m *middleware) showUsage(decider *exchange.Decider, w http.ResponseWriter, r *http.Request) {
 	state := m.newState(decider.Policy, w, r)
-	src := &source{middleware: m, decider: decider, request: &state.request, ignoreBody: true}
+	src := &httpdoor.Source{Config: &m.Config, Decider: decider, Request: &state.request, IgnoreBody: true}
 	standings, err := decider.Policy.Usage(r.Context(), src)
 	if err != nil {
 		m.fail(w, r, err)

@@ -8,22 +8,20 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/weir/weir/internal/httpdoor"
+	"github.com/weir/weir/internal/httpdoor/body"
 	"github.com/weir/weir/internal/inflate"
 	"github.com/weir/weir/internal/llmapi"
-	"github.com/weir/weir/internal/rpcerror"
 	"github.com/weir/weir/llm"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/weirhttp/internal/body"
 )
 
 // A watcher passes a response on as it comes, and notes what rules need of it.
 // It lies beneath a [writer], and only if a rule needs it.
 type watcher struct {
 	http.ResponseWriter
-	response
+	httpdoor.Response
 	grace    *graceContext
 	fields   []string // of the body
 	needsEnd bool     // the body or a trailer is needed
@@ -42,27 +40,16 @@ type watcher struct {
 	onLateStart func(status int) // called if it does
 }
 
-// A response is the [policy.Source] of the attributes response.*.
-type response struct {
-	status  int               // 0 if unknown
-	header  http.Header       // as it was sent
-	trailer http.Header       // the header when the handler had returned
-	values  map[string]string // of the body's fields
-	report  *llmapi.Report    // of a call to a model, if it was answered
-
-	hasDeadline bool // the request is a gRPC call with a timeout
-}
-
 // watch puts a watcher between the handler and the client.
-func (s *requestState) watch(needed []*policy.Attribute, buffered *bufferedBody, section *policy.LLM) *watcher {
+func (s *requestState) watch(needed []*policy.Attribute, buffered *httpdoor.BufferedBody, section *policy.LLM) *watcher {
 	w := &watcher{ResponseWriter: s.writer.ResponseWriter}
-	w.hasDeadline = s.request.Header["Grpc-Timeout"] != nil
+	w.HasDeadline = s.request.Header["Grpc-Timeout"] != nil
 	for _, a := range needed {
 		if a.Part == "body" {
 			w.fields = append(w.fields, a.Field)
 		}
 		if a.Kind == policy.KindLLM && buffered != nil {
-			w.call = buffered.call
+			w.call = buffered.Call
 		}
 		w.needsEnd = w.needsEnd || a.Part == "body" || a.Part == "trailer" || w.call != nil
 	}
@@ -91,15 +78,15 @@ func (w *watcher) begin(status int) {
 		w.onLateStart = nil
 	}
 	// What a handler says once it has been cut off, such as a proxy's 499 or 502, is not its answer.
-	if w.header != nil || errors.Is(context.Cause(w.grace), errGraceOver) {
+	if w.SentHeader != nil || errors.Is(context.Cause(w.grace), errGraceOver) {
 		return
 	}
-	w.status, w.header = status, w.Header().Clone()
+	w.Status, w.SentHeader = status, w.Header().Clone()
 	if w.call != nil && !w.delivery.Failed.Load() && w.grace.Err() == nil {
 		w.answer, w.err = w.call.NewAnswer(status, w.Header())
 	}
 	if len(w.fields) > 0 {
-		w.body, w.err = body.NewResponse(w.header, w.fields)
+		w.body, w.err = body.NewResponse(w.SentHeader, w.fields)
 	}
 	if !w.needsEnd || status == http.StatusSwitchingProtocols {
 		w.grace.waive()
@@ -174,12 +161,12 @@ func (w *watcher) finish(returned bool) {
 		w.begin(http.StatusInternalServerError)
 	}
 	if w.call != nil {
-		w.report = w.closeAnswer(returned)
+		w.Report = w.closeAnswer(returned)
 	}
 	if w.body != nil {
-		w.values, w.body = w.body.Close(), nil
+		w.Values, w.body = w.body.Close(), nil
 	}
-	w.trailer = w.Header()
+	w.Trailer = w.Header()
 	w.grace.end()
 }
 
@@ -197,72 +184,4 @@ func (w *watcher) closeAnswer(returned bool) *llmapi.Report {
 		return &llmapi.Report{Usage: llm.TextUsage(w.call.Estimate.InputTokens(), 0), Guessed: true}
 	}
 	return nil
-}
-
-// LLMReport implements [llmapi.Reporter].
-func (r *response) LLMReport() (llmapi.Report, bool) {
-	if r.report == nil {
-		return llmapi.Report{}, false
-	}
-	return *r.report, true
-}
-
-// AppendValues implements [policy.Source].
-func (r *response) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
-	switch a.Part {
-	case "status":
-		if r.status != 0 {
-			dst = append(dst, strconv.Itoa(r.outcome()))
-		}
-	case "header":
-		dst = append(dst, r.header[a.Field]...)
-	case "trailer":
-		dst = append(dst, r.trailerValues(a.Field)...)
-	case "body":
-		if value, ok := r.values[a.Field]; ok {
-			dst = append(dst, value)
-		}
-	}
-	return dst, nil
-}
-
-const grpcStatus = "Grpc-Status"
-
-func (r *response) trailerValues(field string) []string {
-	for name, values := range r.trailer {
-		if undeclared, ok := strings.CutPrefix(name, http.TrailerPrefix); ok && strings.EqualFold(undeclared, field) {
-			return values
-		}
-	}
-	// A gRPC answer with no message has its trailers in the header.
-	if r.header[field] == nil || r.header[grpcStatus] != nil {
-		return r.trailer[field]
-	}
-	return nil
-}
-
-// outcome returns the status as rules see it. gRPC sends 200 for a failed call too, so there
-// it is the status that the call's code stands for, as under the gRPC interceptors.
-func (r *response) outcome() int {
-	contentType := r.header.Get("Content-Type")
-	if r.status != http.StatusOK || !strings.HasPrefix(contentType, "application/grpc") {
-		return r.status
-	}
-	codes := r.trailerValues(grpcStatus)
-	switch {
-	case len(codes) == 0 && strings.HasPrefix(contentType, "application/grpc-web"): // its trailers are in the body
-		return r.status
-	case len(codes) == 0:
-		return rpcerror.StatusClientClosed
-	}
-	code, err := strconv.Atoi(codes[0])
-	if err != nil {
-		return http.StatusInternalServerError
-	}
-	status := rpcerror.HTTPStatus(code)
-	// A client must not earn the refund for a server's fault by setting a short deadline.
-	if status == http.StatusGatewayTimeout && r.hasDeadline {
-		return rpcerror.StatusClientClosed
-	}
-	return status
 }

@@ -1,7 +1,7 @@
 // Package weirhttp limits HTTP requests.
 //
-// [PerIP], [Limit] and [Enforce] return net/http middleware, for a limit's text, a
-// limiter and a policy. [Admit] runs any of them in a framework such as gin or echo.
+// [PerIP], [Limit], [Checks] and [Enforce] return net/http middleware, for a limit's text, a
+// limiter, checks of your own choosing and a policy. [Admit] runs any of them in a framework such as gin or echo.
 //
 // A refused request gets 429 with Retry-After and an RFC 9457 problem body, or 403
 // if it is blocked. One that the rules cannot judge gets 400 or 413, and 503 means that the
@@ -43,7 +43,7 @@ func Enforce(provider policy.Provider, opts ...Option) func(http.Handler) http.H
 	m := newMiddleware(provider, s, exchange.Config{Name: "weirhttp", Abilities: fullAbilities, Inputs: s.inputs()})
 	m.marksDegraded = true
 	if _, fixed := provider.(*policy.Policy); fixed {
-		m.door.Current() // so that its warnings are logged at the start
+		m.Door.Current() // so that its warnings are logged at the start
 	}
 	return m.wrap
 }

@@ -11,12 +11,14 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/policyaccess"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/shed"
@@ -31,6 +33,7 @@ type Collector struct {
 	policies                  atomic.Pointer[policy.Provider]
 	requests                  tally
 	rules                     sync.Map // name to *tally
+	limiters                  sync.Map // likewise
 	holdsOpened, holdsSettled atomic.Int64
 	identityFailures          [policy.NumIdentityFailures]atomic.Uint64
 	duration                  prometheus.Histogram
@@ -57,18 +60,38 @@ func (c *Collector) Observer() policy.Observer {
 	}
 }
 
-func (c *Collector) decided(v *policy.Verdict, err error, took time.Duration) {
+// Limiter returns the option with which a plain limiter reports its decisions: weir_limiter_decisions_total.
+func (c *Collector) Limiter() weir.Option {
+	return weir.WithObserver(func(name string, fits bool, err error) {
+		t := tallyIn(&c.limiters, name)
+		switch {
+		case err != nil:
+			t[outcomeOf(err)].Add(1)
+		case fits:
+			t[admitted].Add(1)
+		default:
+			t[refused].Add(1)
+		}
+	})
+}
+
+func outcomeOf(err error) outcome {
 	switch {
-	case err == nil:
-		c.count(v)
 	case errors.Is(err, shed.ErrOverloaded):
-		c.requests[wasShed].Add(1)
-	case errors.Is(err, policy.ErrBadRequest):
-		c.requests[invalid].Add(1)
+		return wasShed
+	case errors.Is(err, policy.ErrBadRequest), errors.Is(err, weir.ErrInvalid):
+		return invalid
 	case errors.Is(err, context.Canceled):
-		c.requests[canceled].Add(1)
-	default:
-		c.requests[failed].Add(1)
+		return canceled
+	}
+	return failed
+}
+
+func (c *Collector) decided(v *policy.Verdict, err error, took time.Duration) {
+	if err == nil {
+		c.count(v)
+	} else {
+		c.requests[outcomeOf(err)].Add(1)
 	}
 	if took > 0 {
 		c.duration.Observe(took.Seconds())
@@ -87,6 +110,8 @@ var (
 		"Requests by outcome, each counted once.", []string{"outcome"}, nil)
 	decisionsDesc = prometheus.NewDesc("weir_decisions_total",
 		"Requests by outcome, under each rule that applied.", []string{"rule", "outcome"}, nil)
+	limiterDesc = prometheus.NewDesc("weir_limiter_decisions_total",
+		"Decisions by outcome, under each plain limiter.", []string{"limiter", "outcome"}, nil)
 	skippedDesc = prometheus.NewDesc("weir_skipped_total",
 		"Requests that a rule exempted for lack of its key.", []string{"rule"}, nil)
 	missingCostsDesc = prometheus.NewDesc("weir_missing_costs_total",
@@ -98,6 +123,7 @@ var (
 // Describe implements [prometheus.Collector].
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 	ch <- decisionsDesc
+	ch <- limiterDesc
 	ch <- skippedDesc
 	ch <- missingCostsDesc
 	collector(c.collectTotals).Describe(ch)
@@ -107,6 +133,11 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 // Collect implements [prometheus.Collector].
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	c.collectTotals(ch)
+	for name, t := range c.limiters.Range {
+		for _, o := range []outcome{admitted, refused, invalid, canceled, failed} {
+			scrape(ch).count(limiterDesc, t.(*tally)[o].Load(), strings.ToValidUTF8(name.(string), "?"), outcomeLabels[o])
+		}
+	}
 	if policies := c.policies.Load(); policies != nil {
 		c.collectPolicy(ch, (*policies).Current())
 	}

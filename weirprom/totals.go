@@ -1,6 +1,7 @@
 package weirprom
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/weir/weir/policy"
@@ -61,10 +62,12 @@ func (t *tally) totals() Totals {
 	}
 }
 
-func (c *Collector) tallyOf(rule string) *tally {
-	t, ok := c.rules.Load(rule)
+func (c *Collector) tallyOf(rule string) *tally { return tallyIn(&c.rules, rule) }
+
+func tallyIn(tallies *sync.Map, name string) *tally {
+	t, ok := tallies.Load(name)
 	if !ok {
-		t, _ = c.rules.LoadOrStore(rule, new(tally))
+		t, _ = tallies.LoadOrStore(name, new(tally))
 	}
 	return t.(*tally)
 }

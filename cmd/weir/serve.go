@@ -170,7 +170,7 @@ func (n *node) endpoints(ctx context.Context) (endpoints []server.Endpoint, err 
 	if n.API != off {
 		endpoints = append(endpoints, server.Endpoint{
 			Name: "api", Address: string(n.API), TLS: n.certificateIf(n.APITLS),
-			Handler:       api.New(n.policies, string(n.APIToken), n.stores.health, n.log),
+			Handler:       api.New(n.policies, string(n.APIToken), int64(n.MaxBody), n.stores.health, n.log),
 			ClientTimeout: n.ClientTimeout, MaxConnections: n.MaxConnections,
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/shed"
@@ -36,14 +37,16 @@ type Answer struct {
 	Status     int           // over HTTP
 	RetryAfter time.Duration // 0 if no wait will help
 	Detail     string        // the cause of a failure; it is safe to show to the client
+	Err        error         // the failure itself, which is not
 
 	verdict *policy.Verdict // nil for a failure
+	omitted header.Families
 }
 
 // Answer returns the answer that the verdict calls for.
 func (x Exchange) Answer() (a Answer) {
 	v := x.Verdict
-	a.verdict = v
+	a.verdict, a.omitted = v, x.Decider.door.OmittedHeaders
 	switch {
 	case v.Allowed:
 		a.Status = http.StatusOK
@@ -71,6 +74,14 @@ func (a *Answer) UsualStatus() int {
 		return http.StatusForbidden
 	}
 	return a.Status
+}
+
+// RefusedBy returns the name of the refusing rule, or "".
+func (a *Answer) RefusedBy() string {
+	if a.verdict == nil {
+		return ""
+	}
+	return a.verdict.RefusedBy
 }
 
 // RuleBody returns the text that the refusing rule has for the client, or "".
@@ -152,6 +163,12 @@ func (e *requestError) Unwrap() error { return policy.ErrBadRequest }
 
 // Failure returns the answer to a request that failed with err. It logs err if an operator has to act on it.
 func (d *Door) Failure(ctx context.Context, err error) Answer {
+	a := d.failure(ctx, err)
+	a.Err = err
+	return a
+}
+
+func (d *Door) failure(ctx context.Context, err error) Answer {
 	switch {
 	case errors.Is(err, shed.ErrOverloaded):
 		return Problem(http.StatusServiceUnavailable, "the service is overloaded", shed.RetryAfter)

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net/url"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/header"
 	"github.com/weir/weir/internal/policyaccess"
+	"github.com/weir/weir/internal/rulekey"
 	"github.com/weir/weir/internal/throttle"
 	"github.com/weir/weir/policy"
 )
@@ -22,6 +22,8 @@ type Config struct {
 	Abilities
 	Inputs Inputs
 	Logger *slog.Logger // nil for slog.Default
+	// OmittedHeaders are the families of rate limit headers that do not go out.
+	OmittedHeaders header.Families
 
 	// OnPolicy, if set, is called once for each new policy, for warnings of the door's own.
 	OnPolicy func(*Door, *policy.Policy)
@@ -108,15 +110,10 @@ func (d *Door) LogFailure(ctx context.Context, message string, err error) {
 }
 
 // PolicyFor returns config with one rule, which charges each request to lim: under the client's address, unless
-// rule has a key. Its name is the limiter's, which may be any text, made fit for a header.
+// rule has a key. It is named after the limiter.
 // It panics, in the name of the package pkg, if config or rule is invalid.
 func PolicyFor(pkg string, lim *weir.Limiter, config policy.Config, rule policy.Rule) *policy.Policy {
-	name := lim.Name()
-	if strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\\' }) {
-		name = url.PathEscape(name)
-	}
-	const longest = 256
-	rule.Name, rule.Limiter = name[:min(len(name), longest)], lim
+	rule.Name, rule.Limiter = rulekey.NameOf(lim), lim
 	if rule.Key == nil {
 		rule.Key = []string{"ip"}
 	}

@@ -64,7 +64,9 @@ func (d *Decider) Decide(ctx context.Context, src policy.Source, req policy.Requ
 }
 
 // LimitHeaders sets fields to the rate limit headers. It leaves them empty if no limit is shown to the client.
-func (x Exchange) LimitHeaders(fields *header.Fields) { fields.Format(x.Verdict) }
+func (x Exchange) LimitHeaders(fields *header.Fields) {
+	fields.Format(x.Verdict, x.Decider.door.OmittedHeaders)
+}
 
 var errEndedWaiting = errors.New("the request ended before its turn came")
 

@@ -48,7 +48,7 @@ func (a *Answer) SetHeaders(h http.Header) { a.setHeaders(h, new(headerValues)) 
 func (a *Answer) setHeaders(h http.Header, values *headerValues) {
 	v := a.verdict
 	if v != nil {
-		values.limits.Format(v)
+		values.limits.Format(v, a.omitted)
 		values.limits.AddTo(h, a.Status, !v.Allowed)
 	}
 	if a.Kind == Admitted {

@@ -12,15 +12,18 @@ import (
 // AddTo puts f in h, beside any rate limit headers that a handler or upstream set.
 // refused says that f describes a refusal.
 func (f *Fields) AddTo(h http.Header, status int, refused bool) {
-	if f[Limit] == "" {
-		return
-	}
 	first, last := Limit, Policy
-	if status/100 == 3 { // a client might put off following a redirect
+	if f[Limit] == "" {
+		first = Standing
+	}
+	if f[Standing] == "" || status/100 == 3 { // a client might put off following a redirect
 		last = Reset
 	}
+	if first > last {
+		return
+	}
 	if canonicalizeExisting(h) {
-		if f.yieldsTo(h, refused) {
+		if first == Standing || f.yieldsTo(h, refused) {
 			first = Standing
 		} else {
 			// These would describe the set that is being replaced.

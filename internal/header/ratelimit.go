@@ -28,13 +28,23 @@ var FieldNames = [FieldCount]string{
 	"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy",
 }
 
-// Fields holds one answer's header values: all of them, or none.
+// Families is a set of families of rate limit headers.
+type Families uint8
+
+// The families.
+const (
+	XFamily    Families = 1 << iota // from Limit to Reset
+	IETFFamily                      // Standing and Policy
+)
+
+// Fields holds one answer's header values. Those of a family are all set, or none.
 type Fields [FieldCount]string
 
 // A formatter keeps its last answer, and writes only the fields that differ. A flood, and
 // every client that is far from its limits, gets the same answer for the rest of the second.
 type formatter struct {
 	fields Fields
+	ietf   bool  // whether fields has that family
 	second int64 // in which they were made: a calendar's item changes with the date
 	reset  int64
 	// tightest is the index in items of the one that X-RateLimit-* shows.
@@ -57,16 +67,22 @@ type changes struct{ limits, numbers, reset bool }
 
 var formatters = sync.Pool{New: func() any { return new(formatter) }}
 
-// Format sets f for v. It leaves f empty if no limit is shown to the client.
-func (f *Fields) Format(v *policy.Verdict) {
+// Format sets f for v, but for the omitted families. It leaves f empty if no limit is shown to the client.
+func (f *Fields) Format(v *policy.Verdict, omitted Families) {
 	tightest := v.Tightest()
 	if tightest == nil {
 		return
 	}
 	m := formatters.Get().(*formatter)
+	if ietf := omitted&IETFFamily == 0; ietf != m.ietf {
+		*m = formatter{ietf: ietf}
+	}
 	m.format(v, tightest, v.Time())
 	*f = m.fields
 	formatters.Put(m)
+	if omitted&XFamily != 0 {
+		clear(f[:Standing])
+	}
 }
 
 // update stores the items of v, and returns what differs from the last answer.
@@ -116,12 +132,12 @@ func (m *formatter) format(v *policy.Verdict, tightest *policy.Standing, now tim
 	}
 	ends[Reset] = len(b)
 	for i := range v.Limits {
-		if s := &v.Limits[i]; s.Shown {
+		if s := &v.Limits[i]; s.Shown && m.ietf {
 			b = appendStanding(appendSeparator(b, ends[Reset]), s, windowOf(s, v))
 		}
 	}
 	ends[Standing] = len(b)
-	if changed.limits {
+	if changed.limits && m.ietf {
 		for _, item := range m.items {
 			b = appendQuota(appendSeparator(b, ends[Standing]), item.rule, item.limit, now)
 		}
@@ -218,4 +234,21 @@ func appendSeparator(b []byte, start int) []byte {
 
 func appendQuoted(b []byte, rule string) []byte {
 	return append(append(append(b, '"'), rule...), '"')
+}
+
+// ShowEachRuleOnce hides all but the tightest key of each rule, since a name may stand only once in a header.
+func ShowEachRuleOnce(v *policy.Verdict) {
+	for i := range v.Limits {
+		s := &v.Limits[i]
+		for j := 0; j < i && s.Shown; j++ {
+			switch earlier := &v.Limits[j]; {
+			case !earlier.Shown || earlier.Rule != s.Rule:
+			case s.Refused && (!earlier.Refused || s.RetryAfter > earlier.RetryAfter),
+				!s.Refused && !earlier.Refused && s.Remaining < earlier.Remaining:
+				earlier.Shown = false
+			default:
+				s.Shown = false
+			}
+		}
+	}
 }

@@ -2,6 +2,7 @@
 package policyaccess
 
 import (
+	"errors"
 	"log/slog"
 	"net/netip"
 
@@ -15,6 +16,10 @@ var Of func(Policy) Internals
 // Permit returns a request's permit from the shedder once Wait has returned, or nil. Done, Settle and
 // Cancel give it up. A door tells it when the response begins. Package policy sets this too.
 var Permit func(Verdict) *shed.Permit
+
+// ErrBodyPending is the error of a source that can get the request's body, but does not have it yet.
+// It ends a decision even under a shadow rule, and no observer hears of it.
+var ErrBodyPending = errors.New("a rule reads the request's body")
 
 // Policy stands for *policy.Policy, which cannot be named here: package policy imports this one.
 type Policy interface{ Shedder() *shed.Shedder }

@@ -2,10 +2,12 @@
 package rulekey
 
 import (
+	"net/url"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/override"
 )
 
@@ -55,4 +57,13 @@ func Printable(text string) string {
 		return quoted
 	}
 	return text
+}
+
+// NameOf returns a limiter's name, which may be any text, made fit for a rule and a header.
+func NameOf(lim *weir.Limiter) string {
+	name := lim.Name()
+	if strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\\' }) {
+		name = url.PathEscape(name)
+	}
+	return name[:min(len(name), weir.MaxNameLength)]
 }

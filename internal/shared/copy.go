@@ -62,7 +62,10 @@ func (c *Client) takeLocally(ops []Op, storeErr error) error {
 		if op.Rule.copy == nil {
 			return fmt.Errorf("%w: %d other pairs of a name and a limit are in use", store.ErrFull, table.MaxRefs)
 		}
-		op.Source, op.ref, op.Most, op.Receipt = FromLocal, op.Rule.copy, 0, store.Receipt{ID: op.Receipt.ID}
+		op.Source, op.ref, op.Receipt = FromLocal, op.Rule.copy, store.Receipt{ID: op.Receipt.ID}
+		if op.lease != nil { // only the store gives slices
+			op.Most = 0
+		}
 		if storeErr == nil {
 			failure = op.Rule.queue.watch(op)
 		}

@@ -68,7 +68,7 @@ func (r *Rule) TryLease(key string, cost int64) (st table.Standing, done bool) {
 // findLease sets the lease of a Take, and reports whether it has one. A Take with a Pause has
 // none: a refusal for units that are only out on lease would block a key that is within its limit.
 func (op *Op) findLease() bool {
-	if op.Rule.HasLeases() && !op.Dry && !op.Force && op.Amount > 0 && op.Pause == 0 {
+	if op.Rule.HasLeases() && !op.Dry && !op.Force && op.Amount > 0 && op.Pause == 0 && op.Most == 0 {
 		op.lease = op.Rule.leaseOf(op.Key, op.Reserve)
 	}
 	return op.lease != nil

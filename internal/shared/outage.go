@@ -38,6 +38,7 @@ func (c *Client) takeInOutage(ops []Op, failures []error, callErr error) error {
 			return Unavailable(op.Name, failures[i])
 		case op.Rule.OnError != FailLocal:
 			steps[i].Force, steps[i].Dry = true, op.Dry || op.HoldsSlots()
+			steps[i].Amount = max(op.Amount, op.Most)
 		case op.Rule.hasFallback():
 			if err := op.UseFallback(); err != nil {
 				return err
@@ -45,6 +46,9 @@ func (c *Client) takeInOutage(ops []Op, failures []error, callErr error) error {
 			// A fallback that is above the limit is meant to admit more than the copy has left.
 			steps[i].Dry = op.Dry || op.Limit.Capacity > op.Rule.Limit.Capacity
 			steps = append(steps, *op)
+			if op.Most > op.Amount {
+				grantAlike(&steps[i], &steps[len(steps)-1])
+			}
 		}
 	}
 	if err := applyInMemory(steps); err != nil {
@@ -71,6 +75,18 @@ func (c *Client) takeInOutage(ops []Op, failures []error, callErr error) error {
 		}
 	}
 	return nil
+}
+
+// grantAlike lowers the Most of a Take on the local copy and of its twin on the fallback limit to what both have left.
+func grantAlike(onCopy, onFallback *Op) {
+	peeks := []Op{*onFallback, *onCopy}
+	peeks[0].Dry, peeks[1].Dry = true, true
+	_ = applyInMemory(peeks) // a dry op needs no room
+	most := min(onFallback.Most, peeks[0].Result.Remaining)
+	if !onCopy.Dry {
+		most = min(most, peeks[1].Result.Remaining)
+	}
+	onCopy.Most, onFallback.Most = most, most
 }
 
 func (r *Rule) hasFallback() bool {

@@ -170,7 +170,7 @@ func openEgress(n *node) sender {
 	})
 }
 
-func (n *node) api() http.Handler { return api.New(n, "", func() error { return nil }, discard) }
+func (n *node) api() http.Handler { return api.New(n, "", 0, func() error { return nil }, discard) }
 
 // openAuth puts a gateway before /v1/auth.
 func openAuth(n *node) sender {

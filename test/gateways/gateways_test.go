@@ -53,7 +53,7 @@ func newAPI(t testing.TB, log *slog.Logger) http.Handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return api.New(pol, token, func() error { return nil }, log)
+	return api.New(pol, token, 0, func() error { return nil }, log)
 }
 
 // echo is the service. It shows what reached it.

@@ -77,7 +77,7 @@ func newContract(t *testing.T) *contract {
 		t.Fatal(err)
 	}
 	c := &contract{t: t, doc: doc, seen: map[string]bool{}}
-	c.handler = api.New(pol, "sesame", func() error { return c.health }, slog.New(slog.DiscardHandler))
+	c.handler = api.New(pol, "sesame", 0, func() error { return c.health }, slog.New(slog.DiscardHandler))
 	return c
 }
 
@@ -132,7 +132,7 @@ func (c contract) callAsGateway() {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	c.handler = api.New(pol, "sesame", nil, slog.New(slog.DiscardHandler))
+	c.handler = api.New(pol, "sesame", 0, nil, slog.New(slog.DiscardHandler))
 	c.call("/v1/auth", "", true, 200)
 	for uri, status := range map[string]int{"/": 429, "/closed": 403, "/%": 400, "": 500} {
 		c.call("/v1/auth", "", true, status, func(r *http.Request) { r.Header.Set("X-Forwarded-Uri", uri) })

@@ -3,14 +3,17 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/exchange"
 	"github.com/weir/weir/internal/header"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/forwardauth"
 	"github.com/weir/weir/policy"
@@ -22,11 +25,14 @@ type api struct {
 	token       *header.Token   // nil if none is asked for
 	posts       map[string]call // by path
 	forwardAuth http.Handler
+	reading     httpdoor.Config // of the requests that checks describe
+	latestNeeds atomic.Pointer[needs]
 }
 
 // New returns the API's handler. If token is not empty, every path but /healthz
 // asks for it. storeHealth returns why the store is down, or nil.
-func New(policies policy.Provider, token string, storeHealth func() error, log *slog.Logger) http.Handler {
+// maxBody is the largest body of a described request that a rule reads, or 0 for the default.
+func New(policies policy.Provider, token string, maxBody int64, storeHealth func() error, log *slog.Logger) http.Handler {
 	a := &api{storeHealth: storeHealth}
 	if token != "" {
 		a.token = new(header.NewToken(token))
@@ -37,8 +43,9 @@ func New(policies policy.Provider, token string, storeHealth func() error, log *
 		Inputs:    exchange.InputsSupplied,
 		Logger:    log,
 	})
+	a.reading = httpdoor.Config{Door: a.door, MaxBodySize: maxBody}
 	a.forwardAuth = forwardauth.New(policies, token, log)
-	a.posts = map[string]call{"/v1/check": a.check, "/v1/settle": a.settle, "/v1/renew": a.renew}
+	a.posts = map[string]call{"/v1/check": a.check, "/v1/batch": a.batch, "/v1/settle": a.settle, "/v1/renew": a.renew}
 	return a
 }
 
@@ -51,11 +58,13 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		wrongMethod(w, "POST")
 	case strings.HasPrefix(r.URL.Path, forwardauth.Path):
 		a.forwardAuth.ServeHTTP(w, r)
-	case r.URL.Path != "/healthz":
+	case r.URL.Path != "/healthz" && r.URL.Path != "/v1/needs":
 		server.WriteProblem(w, http.StatusNotFound,
-			"the API has POST /v1/check, /v1/settle and /v1/renew, GET /healthz, and /v1/auth for gateways")
+			"the API has POST /v1/check, /v1/batch, /v1/settle and /v1/renew, GET /v1/needs and /healthz, and /v1/auth for gateways")
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		wrongMethod(w, "GET, HEAD")
+	case r.URL.Path == "/v1/needs":
+		a.guard(w, r, a.showNeeds)
 	default:
 		server.WriteHealth(w, a.storeHealth())
 	}
@@ -75,33 +84,34 @@ func (a *api) guard(w http.ResponseWriter, r *http.Request, next call) {
 			"the API takes no request from a web page; leave out the Origin header")
 	default:
 		if err := next(w, r); err != nil {
-			a.fail(w, r, err)
+			server.WriteAnswer(w, a.failure(r.Context(), err))
 		}
 	}
 }
 
-// fail answers a call that could not be read, or for which the policy returned err.
-func (a *api) fail(w http.ResponseWriter, r *http.Request, err error) {
+// failure returns the answer to a call that could not be read, or for which the policy returned err.
+func (a *api) failure(ctx context.Context, err error) exchange.Answer {
 	switch {
 	case errors.Is(err, weir.ErrBadTicket):
-		server.WriteProblem(w, http.StatusGone,
-			"the ticket is already settled, has expired or was not issued on this store")
+		return exchange.Problem(http.StatusGone, "the ticket is already settled, has expired or was not issued on this store", 0)
 	case errors.Is(err, weir.ErrSlotLost):
-		server.WriteProblem(w, http.StatusConflict,
-			"a concurrency slot expired before this renewal; the ticket can still be settled")
+		return exchange.Problem(http.StatusConflict, "a concurrency slot expired before this renewal; the ticket can still be settled", 0)
 	case errors.Is(err, weir.ErrInvalid) && !errors.Is(err, policy.ErrBadRequest): // such as too long a ticket
-		server.WriteProblem(w, http.StatusBadRequest, strings.TrimPrefix(err.Error(), "weir: "))
-	default:
-		answer := a.door.Failure(r.Context(), err)
-		if answer.Kind == exchange.Unavailable { // the API's callers are trusted, and may know more
-			answer.Detail = "the store, or a service that the policy asks, did not answer"
-		}
-		server.WriteAnswer(w, answer)
+		return exchange.Problem(http.StatusBadRequest, strings.TrimPrefix(err.Error(), "weir: "), 0)
 	}
+	answer := a.door.Failure(ctx, err)
+	if answer.Kind == exchange.Unavailable { // the API's callers are trusted, and may know more
+		answer.Detail = "the store, or a service that the policy asks, did not answer"
+	}
+	return answer
 }
 
 func writeJSON(w http.ResponseWriter, status int, text []byte) {
-	w.Header().Set("Content-Type", "application/json")
+	contentType := "application/json"
+	if status != http.StatusOK && status != http.StatusTooManyRequests {
+		contentType = "application/problem+json"
+	}
+	w.Header().Set("Content-Type", contentType)
 	w.WriteHeader(status)
 	_, _ = w.Write(append(text, '\n'))
 }

@@ -22,7 +22,7 @@ func newAPI(t testing.TB, token string, config policy.Config) http.Handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return New(pol, token, func() error { return nil }, slog.New(slog.DiscardHandler))
+	return New(pol, token, 0, func() error { return nil }, slog.New(slog.DiscardHandler))
 }
 
 func limitedTo(limit string) policy.Config { return policy.SingleLimit(weir.MustLimit(limit)) }
@@ -158,7 +158,7 @@ func TestBadRequestsNameTheCauseAndChargeNothing(t *testing.T) {
 	for _, bad := range badRequests {
 		expect(t, h, bad.body, 400, bad.cause)
 	}
-	largest := open + `}}` + strings.Repeat(" ", maxBodyBytes-len(open)-2)
+	largest := open + `}}` + strings.Repeat(" ", maxCallBytes-len(open)-2)
 	expect(t, h, largest+" ", 413, "65536 bytes")
 	chunked := newCheck(largest + " ")
 	chunked.ContentLength = -1

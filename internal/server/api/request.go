@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -16,21 +14,23 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/exchange"
+	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/scalar"
 	"github.com/weir/weir/policy"
 )
 
 const (
-	maxBodyBytes  = 64 << 10
-	maxAttributes = 128
-	maxRules      = 128
-	maxNameBytes  = 256
-	maxValueBytes = 8 << 10
-	maxWaitMillis = 24 * 60 * 60 * 1000
+	maxCallBytes     = 64 << 10 // not counting the body of a request or a response
+	maxResponseBytes = 4 << 20
+	maxAttributes    = 128
+	maxRules         = 128
+	maxNameBytes     = 256
+	maxValueBytes    = 8 << 10
+	maxWaitMillis    = 24 * 60 * 60 * 1000
 )
 
-// A body is the JSON of one kind of call.
-type body interface {
+// A payload is the JSON of one kind of call.
+type payload interface {
 	// help returns the names of the fields, and an example.
 	help() (fields, example string)
 	// validate checks the fields once they are read.
@@ -43,10 +43,13 @@ type checkBody struct {
 	Peek       bool       `json:"peek"`
 	Force      bool       `json:"force"`
 	MaxWait    *float64   `json:"max_wait_ms"`
+
+	Request *describedRequest `json:"request"`
+	Needs   string            `json:"needs"` // the version that Request follows
 }
 
 func (*checkBody) help() (fields, example string) {
-	return "attributes, rules, peek, force, max_wait_ms", `{"attributes": {"key": "42"}}`
+	return "attributes, rules, peek, force, max_wait_ms, request, needs", `{"attributes": {"key": "42"}}`
 }
 
 func (b *checkBody) validate() error {
@@ -55,6 +58,9 @@ func (b *checkBody) validate() error {
 	}
 	if ms := b.MaxWait; ms != nil && (*ms < 0 || *ms > maxWaitMillis || *ms != float64(int64(*ms))) {
 		return errors.New(expectations["max_wait_ms"])
+	}
+	if b.Request != nil {
+		return b.Request.validate()
 	}
 	return nil
 }
@@ -82,11 +88,12 @@ func (b *renewBody) validate() error {
 
 type settleBody struct {
 	renewBody
-	Attributes attributes `json:"attributes"`
+	Attributes attributes         `json:"attributes"`
+	Response   *describedResponse `json:"response"`
 }
 
 func (*settleBody) help() (fields, example string) {
-	return "ticket, attributes", `{"ticket": "...", "attributes": {"response.status": 200}}`
+	return "ticket, attributes, response", `{"ticket": "...", "attributes": {"response.status": 200}}`
 }
 
 // expectations has, by field, the error for a value of the wrong type.
@@ -97,39 +104,32 @@ var expectations = map[string]string{
 	"force":       "force must be true or false",
 	"max_wait_ms": fmt.Sprintf("max_wait_ms must be a whole number from 0 to %d", maxWaitMillis),
 	"ticket":      "ticket must be a string",
+	"needs":       "needs must be the version from /v1/needs",
+	"checks":      "checks must be an array of checks",
+	"request":     "request takes the strings method, url, peer, body and body_base64, the number body_size, and headers, an object of strings or arrays of them",
+	"response":    "response takes the number status, the strings body and body_base64, and headers, an object of strings or arrays of them",
 }
 
-var errTooLarge = exchange.BadRequest(http.StatusRequestEntityTooLarge,
-	"the body is over the limit of %d bytes", maxBodyBytes)
-
-// read fills b from r's body.
-func read(r *http.Request, b body) error {
-	if r.ContentLength > maxBodyBytes {
-		return errTooLarge
+// read fills b from r's body, which may have up to limit bytes.
+func read(r *http.Request, b payload, limit int64, opts ...json.Options) error {
+	data, _, err := httpdoor.ReadBody(r.Body, r.ContentLength, limit)
+	if err != nil {
+		return err
 	}
-	data, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
-	switch {
-	case len(data) > maxBodyBytes:
-		return errTooLarge
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return exchange.BadRequest(http.StatusRequestTimeout, "the body did not arrive whole: %v", err)
-	case err != nil:
-		return exchange.BadRequest(http.StatusBadRequest, "the body did not arrive whole: %v", err)
-	}
-	if err := decode(data, b); err != nil {
+	if err := decode(data, b, opts...); err != nil {
 		return exchange.BadRequest(http.StatusBadRequest, "%v", err)
 	}
 	return nil
 }
 
 // decode fills b from data. Its errors name fields and attributes, never their values.
-func decode(data []byte, b body) error {
+func decode(data []byte, b payload, opts ...json.Options) error {
 	fields, example := b.help()
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("the body is empty; send JSON such as " + example)
 	}
-	err := json.Unmarshal(data, b, json.RejectUnknownMembers(true))
+	err := json.Unmarshal(data, b, append(opts, json.RejectUnknownMembers(true))...)
 	if err == nil {
 		return b.validate()
 	}
@@ -149,7 +149,7 @@ func decode(data []byte, b body) error {
 	}
 	field, _, _ := strings.Cut(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/")
 	switch {
-	case errors.Is(err, json.ErrUnknownName):
+	case errors.Is(err, json.ErrUnknownName) && semantic.JSONPointer.Parent() == "":
 		return fmt.Errorf("unknown field %.64q; this call takes %s", semantic.JSONPointer.LastToken(), fields)
 	case field == "attributes":
 		return semantic.Err

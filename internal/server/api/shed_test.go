@@ -18,7 +18,7 @@ func TestCheckSaysOnceThatItDoesNotShed(t *testing.T) {
 	}
 	shedtest.Fill(t, pol.Shedder())
 	var log bytes.Buffer
-	h := New(pol, "", func() error { return nil }, slog.New(slog.NewTextHandler(&log, nil)))
+	h := New(pol, "", 0, func() error { return nil }, slog.New(slog.NewTextHandler(&log, nil)))
 	for range 2 {
 		expect(t, h, `{"attributes": {"key": "a"}}`, 200, `"allowed":true`)
 	}

@@ -31,7 +31,7 @@ func (s *ruleSet) answer(call *rlsv3.RateLimitRequest, parts []part, x exchange.
 	}
 	response := NewResponse(!v.Allowed, statuses)
 
-	showEachRuleOnce(v)
+	header.ShowEachRuleOnce(v)
 	var fields header.Fields
 	x.LimitHeaders(&fields)
 	response.ResponseHeadersToAdd = make([]*corev3.HeaderValue, 0, len(fields))
@@ -94,22 +94,4 @@ func statusOf(s *policy.Standing, v *policy.Verdict) Status {
 		status.Reset = s.RetryAfter
 	}
 	return status
-}
-
-// showEachRuleOnce hides all but the tightest key of each rule, since a name may stand only once in a header.
-func showEachRuleOnce(v *policy.Verdict) {
-	var shown *policy.Standing // the keys of one rule are neighbours
-	for i := range v.Limits {
-		s := &v.Limits[i]
-		switch {
-		case !s.Shown:
-		case shown == nil || shown.Index != s.Index:
-			shown = s
-		case statusOf(s, v).Tighter(statusOf(shown, v)):
-			shown.Shown = false
-			shown = s
-		default:
-			s.Shown = false
-		}
-	}
 }

@@ -1,4 +1,4 @@
-package weirhttp
+package httpdoor
 
 import (
 	"bytes"
@@ -11,14 +11,17 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/exchange"
+	"github.com/weir/weir/internal/httpdoor/body"
 	"github.com/weir/weir/internal/llmapi"
+	"github.com/weir/weir/internal/policyaccess"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/weirhttp/internal/body"
 )
 
 const (
+	// SmallBody is the size up to which a body is held without counting against any bound.
+	SmallBody          = 64 << 10
 	defaultMaxBodySize = 4 << 20
-	// maxArrivingBytes bounds the bodies over smallBody that are being read for rules, which no limit has admitted yet.
+	// maxArrivingBytes bounds the bodies over SmallBody that are being read for rules, which no limit has admitted yet.
 	maxArrivingBytes = 256 << 20
 )
 
@@ -29,12 +32,12 @@ var (
 
 // appendBodyField takes a field for absent only if no server would find it. A body
 // that cannot be seen or parsed is an error, or the request would get past its rule.
-func (s *source) appendBodyField(dst []string, a *policy.Attribute) ([]string, error) {
-	if s.ignoreBody || isPreflight(s.request) {
+func (s *Source) appendBodyField(dst []string, a *policy.Attribute) ([]string, error) {
+	if s.IgnoreBody || isPreflight(s.Request) {
 		return dst, nil
 	}
-	if s.middleware.forwardAuth {
-		return dst, s.middleware.door.Unservable("a rule that reads "+a.Name, "it never sees a request's body")
+	if s.ForwardAuth {
+		return dst, s.Door.Unservable("a rule that reads "+a.Name, "it never sees a request's body")
 	}
 	if s.body == nil && s.bodyErr == nil {
 		s.bodyErr = s.parseBody(a)
@@ -49,38 +52,47 @@ func (s *source) appendBodyField(dst []string, a *policy.Attribute) ([]string, e
 	return append(dst, value), nil
 }
 
-// A bufferedBody replaces a body that a rule has read. It does so after a failure too,
+// A BufferedBody replaces a body that a rule has read. It does so after a failure too,
 // since the request goes on if that was a shadow rule.
-type bufferedBody struct {
+type BufferedBody struct {
 	io.Reader
 	io.Closer
-	data []byte
-	err  error        // why it could not be read whole
-	call *llmapi.Call // if it has been read as one
+	Data []byte
+	Err  error        // why it could not be read whole
+	Call *llmapi.Call // if it has been read as one
+}
+
+// BodyLimit returns the size of the largest body that a rule reads.
+func (c *Config) BodyLimit(decider *exchange.Decider) int64 {
+	if decider.LLM != nil {
+		return cmp.Or(c.MaxBodySize, llmapi.DefaultMaxBody)
+	}
+	return cmp.Or(c.MaxBodySize, defaultMaxBodySize)
 }
 
 // buffer reads the request's body, once.
-func (s *source) buffer() *bufferedBody {
-	if s.buffered == nil {
-		limit := int64(defaultMaxBodySize)
-		if s.decider.LLM != nil {
-			limit = llmapi.DefaultMaxBody
-		}
-		sent := cmp.Or(s.request.Body, io.ReadCloser(http.NoBody))
-		data, rest, err := readBody(sent, s.request.ContentLength, cmp.Or(s.middleware.maxBodySize, limit))
-		s.buffered = &bufferedBody{Reader: io.MultiReader(bytes.NewReader(data), rest), Closer: sent, data: data, err: err}
+func (s *Source) buffer() *BufferedBody {
+	limit := s.BodyLimit(s.Decider)
+	switch {
+	case s.Buffered != nil:
+	case s.BodyPending && s.Request.ContentLength <= limit:
+		s.Buffered = &BufferedBody{Err: policyaccess.ErrBodyPending}
+	default:
+		sent := cmp.Or(s.Request.Body, io.ReadCloser(http.NoBody))
+		data, rest, err := ReadBody(sent, s.Request.ContentLength, limit)
+		s.Buffered = &BufferedBody{Reader: io.MultiReader(bytes.NewReader(data), rest), Closer: sent, Data: data, Err: err}
 	}
-	return s.buffered
+	return s.Buffered
 }
 
 // parseBody sets s.body.
-func (s *source) parseBody(a *policy.Attribute) error {
+func (s *Source) parseBody(a *policy.Attribute) error {
 	buffered := s.buffer()
-	if buffered.err != nil {
-		return buffered.err
+	if buffered.Err != nil {
+		return buffered.Err
 	}
 	var err error
-	s.body, err = body.ParseRequest(s.request.Header, s.request.URL.RawQuery, buffered.data)
+	s.body, err = body.ParseRequest(s.Request.Header, s.Request.URL.RawQuery, buffered.Data)
 	if err != nil {
 		return exchange.BadRequest(http.StatusBadRequest, "%s cannot be read: %v", a.Name, err)
 	}
@@ -88,29 +100,29 @@ func (s *source) parseBody(a *policy.Attribute) error {
 }
 
 // LLMCall implements [llmapi.Caller].
-func (s *source) LLMCall() (*llmapi.Call, error) {
+func (s *Source) LLMCall() (*llmapi.Call, error) {
 	switch {
-	case s.ignoreBody:
+	case s.IgnoreBody:
 		return &llmapi.Call{API: llmapi.Free}, nil
-	case s.middleware.forwardAuth:
-		return nil, s.middleware.door.Unservable("a rule that reads llm.*", "it never sees a request's body")
+	case s.ForwardAuth:
+		return nil, s.Door.Unservable("a rule that reads llm.*", "it never sees a request's body")
 	}
-	err := llmapi.Check(s.request)
+	err := llmapi.Check(s.Request)
 	if err == nil {
 		buffered := s.buffer()
-		if buffered.err != nil {
-			return nil, buffered.err
+		if buffered.Err != nil {
+			return nil, buffered.Err
 		}
-		buffered.call, err = llmapi.Read(s.request, buffered.data)
+		buffered.Call, err = llmapi.Read(s.Request, buffered.Data)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: the call cannot be charged under the rules on tokens or money, since %w", policy.ErrBadRequest, err)
 	}
-	return s.buffered.call, nil
+	return s.Buffered.Call, nil
 }
 
-// readBody returns what it has read of sent and what follows that, also with an error.
-func readBody(sent io.Reader, length, limit int64) (data []byte, rest io.Reader, err error) {
+// ReadBody returns what it has read of sent and what follows that, also with an error.
+func ReadBody(sent io.Reader, length, limit int64) (data []byte, rest io.Reader, err error) {
 	if length > limit {
 		return nil, sent, tooLarge(limit)
 	}
@@ -126,11 +138,11 @@ func readBody(sent io.Reader, length, limit int64) (data []byte, rest io.Reader,
 	case errors.Is(err, errTooManyBodies):
 		return data, sent, err
 	case isOver:
-		return data, failedReader{err}, tooLarge(over.Limit)
+		return data, FailedReader{err}, tooLarge(over.Limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return data, failedReader{err}, exchange.BadRequest(http.StatusRequestTimeout, "the body stopped arriving")
+		return data, FailedReader{err}, exchange.BadRequest(http.StatusRequestTimeout, "the body stopped arriving")
 	}
-	return data, failedReader{err}, exchange.BadRequest(http.StatusBadRequest, "the body is cut short or malformed")
+	return data, FailedReader{err}, exchange.BadRequest(http.StatusBadRequest, "the body is cut short or malformed")
 }
 
 // readAll reads a body whose declared length, if it has one, is believed once an eighth of it has arrived.
@@ -140,7 +152,7 @@ func readAll(in io.Reader, length int64) ([]byte, error) {
 		return io.ReadAll(in)
 	}
 	var start []byte
-	if length > smallBody {
+	if length > SmallBody {
 		var err error
 		if start, err = io.ReadAll(io.LimitReader(in, length/8)); err != nil {
 			return start, err
@@ -164,7 +176,7 @@ func (in *boundedBody) Read(p []byte) (int, error) {
 	if in.size > in.limit {
 		return n, tooLarge(in.limit)
 	}
-	if in.size > smallBody && err == nil {
+	if in.size > SmallBody && err == nil {
 		grown := in.size - in.counted
 		in.counted = in.size
 		if arrivingBytes.Add(grown) > max(maxArrivingBytes, in.limit) {
@@ -177,3 +189,8 @@ func (in *boundedBody) Read(p []byte) (int, error) {
 func tooLarge(limit int64) error {
 	return exchange.BadRequest(http.StatusRequestEntityTooLarge, "the body is over %d bytes", limit)
 }
+
+// A FailedReader is the rest of a body that could not be read.
+type FailedReader struct{ Err error }
+
+func (r FailedReader) Read([]byte) (int, error) { return 0, r.Err }
