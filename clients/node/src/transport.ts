@@ -1,0 +1,173 @@
+import http from "node:http";
+import https from "node:https";
+
+import { UnavailableError, WeirError } from "./errors.js";
+import type { Check, Reply } from "./protocol.js";
+
+// A batch is small enough that Weir works on one while this process reads another.
+const MAX_BATCH_CHECKS = 100;
+const MAX_BATCH_CHARS = 256 * 1024;
+const MAX_BATCHES_IN_FLIGHT = 16;
+const MAX_CHECK_CHARS = 64 * 1024; // Weir's own limit, which leaves out a request's body
+const LATE_TIMER_MS = 20;
+
+interface Waiter {
+  text: string;
+  resolve(reply: Reply): void;
+  reject(error: Error): void;
+}
+
+interface Batch {
+  waiters: Waiter[];
+  chars: number;
+  deadline: Deadline;
+}
+
+/** A timeout that leaves out one stretch in which the event loop was blocked, since that is not Weir's fault. */
+class Deadline {
+  onExpiry: (error: Error) => void = () => {};
+  #timer: NodeJS.Timeout;
+
+  constructor(ms: number) {
+    const due = performance.now() + ms;
+    const expire = (): void => this.onExpiry(new UnavailableError(`Weir did not answer within ${ms} ms`));
+    this.#timer = setTimeout(() => {
+      const late = performance.now() - due;
+      if (late > LATE_TIMER_MS) {
+        this.#timer = setTimeout(expire, Math.min(late, ms));
+      } else {
+        expire();
+      }
+    }, ms);
+  }
+
+  clear(): void {
+    clearTimeout(this.#timer);
+  }
+}
+
+/** Calls the decision API. No call that Weir may have acted on is ever sent twice. */
+export class Transport {
+  readonly #url: string;
+  readonly #headers: Record<string, string> = { "content-type": "application/json" };
+  readonly #request: typeof http.request;
+  // Checks have their own connections, so that they never queue behind settlements.
+  readonly #checkAgent: http.Agent;
+  readonly #otherAgent: http.Agent;
+  readonly #timeoutMs: number;
+  #queue: Batch[] = [];
+  #inFlight = 0;
+
+  constructor(url: string, token: string | undefined, timeoutMs: number) {
+    if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
+      throw new TypeError("weir-client: url must be that of the decision API, such as http://127.0.0.1:8081");
+    }
+    const protocol = /^https/i.test(url) ? https : http;
+    this.#url = url.replace(/\/+$/, "");
+    this.#request = protocol.request;
+    this.#checkAgent = new protocol.Agent({ keepAlive: true });
+    this.#otherAgent = new protocol.Agent({ keepAlive: true, maxSockets: 64 });
+    this.#timeoutMs = timeoutMs;
+    if (token) {
+      this.#headers.authorization = `Bearer ${token.trim()}`;
+      http.validateHeaderValue("authorization", this.#headers.authorization);
+    }
+  }
+
+  /** Sends a check, in one batch with those that are made in the same turn of the event loop. */
+  check(check: Check): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      const text = JSON.stringify(check);
+      if (text.length - (check.request?.body_base64?.length ?? 0) > MAX_CHECK_CHARS) {
+        throw new WeirError(413, `the check is over ${MAX_CHECK_CHARS} bytes`);
+      }
+      const last = this.#queue.at(-1);
+      const fits = last && last.waiters.length < MAX_BATCH_CHECKS && last.chars + text.length <= MAX_BATCH_CHARS;
+      const batch = fits ? last : this.#openBatch();
+      batch.waiters.push({ text, resolve, reject });
+      batch.chars += text.length;
+    });
+  }
+
+  /** Makes any other call. */
+  async post(path: string, body: object): Promise<void> {
+    await this.#send(path, JSON.stringify(body), this.#otherAgent, new Deadline(this.#timeoutMs));
+  }
+
+  close(): void {
+    this.#checkAgent.destroy();
+    this.#otherAgent.destroy();
+  }
+
+  #openBatch(): Batch {
+    const batch: Batch = { waiters: [], chars: 0, deadline: new Deadline(this.#timeoutMs) };
+    batch.deadline.onExpiry = (error) => {
+      this.#queue = this.#queue.filter((other) => other !== batch);
+      batch.waiters.forEach((waiter) => waiter.reject(error));
+    };
+    this.#queue.push(batch);
+    setImmediate(() => this.#flush());
+    return batch;
+  }
+
+  #flush(): void {
+    for (const batch of this.#queue.splice(0, MAX_BATCHES_IN_FLIGHT - this.#inFlight)) {
+      this.#inFlight++;
+      void this.#run(batch.waiters, batch.deadline).then(() => {
+        this.#inFlight--;
+        setImmediate(() => this.#flush());
+      });
+    }
+  }
+
+  async #run(waiters: Waiter[], deadline: Deadline): Promise<void> {
+    try {
+      const body = `{"checks":[${waiters.map((waiter) => waiter.text).join(",")}]}`;
+      const { answers } = (await this.#send("/v1/batch", body, this.#checkAgent, deadline)) as { answers?: Reply[] };
+      if (answers?.length !== waiters.length) {
+        throw new WeirError(502, "that is not the decision API; check the url");
+      }
+      waiters.forEach((waiter, i) => waiter.resolve(answers[i]));
+    } catch (error) {
+      if (error instanceof WeirError && [400, 413].includes(error.status) && waiters.length > 1) {
+        // None was judged. One check has spoilt the batch, and is to fail alone.
+        await Promise.all(waiters.map((waiter) => this.#run([waiter], new Deadline(this.#timeoutMs))));
+      } else {
+        waiters.forEach((waiter) => waiter.reject(error as Error));
+      }
+    }
+  }
+
+  #send(path: string, body: string, agent: http.Agent, deadline: Deadline): Promise<object> {
+    return new Promise<object>((resolve, reject) => {
+      const fail = (cause: Error): void => {
+        reject(new UnavailableError(`Weir cannot be reached: ${cause.message || cause.name}`, { cause }));
+      };
+      const request = this.#request(this.#url + path, { method: "POST", headers: this.#headers, agent }, (response) => {
+        const chunks: Buffer[] = [];
+        response.on("data", (chunk: Buffer) => chunks.push(chunk)).on("error", fail);
+        response.on("end", () => {
+          const json = parse(Buffer.concat(chunks).toString());
+          if (response.statusCode === 200) {
+            resolve(json);
+          } else {
+            reject(new WeirError(response.statusCode ?? 0, json.detail ?? "that is not the decision API; check the url"));
+          }
+        });
+      });
+      deadline.onExpiry = (error) => {
+        reject(error);
+        request.destroy();
+      };
+      request.on("error", fail).end(body);
+    }).finally(() => deadline.clear());
+  }
+}
+
+function parse(text: string): { detail?: string } {
+  try {
+    return Object(JSON.parse(text));
+  } catch {
+    return {};
+  }
+}
