@@ -51,8 +51,12 @@ func (a *api) batch(w http.ResponseWriter, r *http.Request) error {
 	const usualReply = 256
 	buffers, replies := make([]byte, usualReply*len(body.Checks)), make([]reply, len(body.Checks))
 	var running sync.WaitGroup
+	running.Add(len(body.Checks))
 	for i, text := range body.Checks {
-		running.Go(func() { replies[i] = c.checkText(r.Context(), text, buffers[i*usualReply:][:0:usualReply]) })
+		checkWorkers.start(func() {
+			defer running.Done()
+			replies[i] = c.checkText(r.Context(), text, buffers[i*usualReply:][:0:usualReply])
+		})
 	}
 	running.Wait()
 	c.freeIfAbandoned(r.Context(), replies...)
