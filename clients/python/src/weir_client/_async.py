@@ -36,7 +36,7 @@ class AsyncClient:
         return await self._ask(check_of(attributes, rules, 0, peek, force))
 
     async def wait(self, attributes: Attributes, *, rules: Sequence[str] = (), max_wait: float = math.inf) -> Answer:
-        """Waits until a request may go ahead. It is refused only if its turn would never come, or not within max_wait."""
+        """Waits until a request may go ahead. It is refused only if no wait will help, or after max_wait."""
         async with await self.hold(attributes, rules=rules, max_wait=max_wait) as hold:
             return hold.answer
 
@@ -96,7 +96,7 @@ class AsyncHold:
     async def settle(
         self, attributes: Attributes | None = None, *, response: Mapping[str, object] | None = None
     ) -> None:
-        """Frees any slots, and corrects the charge by the attributes. Only the first call counts, even if it is cancelled."""
+        """Frees any slots, and corrects the charge by the attributes. The first call counts, even if cancelled."""
         if self.answer.ticket and not self._settling:
             self._renewal.cancel()
             self.report(attributes or {})

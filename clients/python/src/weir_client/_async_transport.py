@@ -35,15 +35,21 @@ class Transport:
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
         self._queue: deque[_Waiter] = deque()
         self._batches: set[asyncio.Task[None]] = set()
+        self._freeing: set[asyncio.Task[None]] = set()
         self._other_calls = asyncio.Semaphore(_MAX_OTHER_CALLS)
 
-    def check(self, text: str) -> asyncio.Future[Reply]:
+    async def check(self, text: str) -> Reply:
         """Sends a check, in one batch with those that are made in the same turn of the event loop."""
         if not self._queue:
             self.loop.call_soon(self._flush)
         waiter = _Waiter(text, self.loop.time() + self._settings.timeout, self.loop.create_future())
         self._queue.append(waiter)
-        return waiter.reply
+        try:
+            return await waiter.reply
+        except asyncio.CancelledError:
+            if not waiter.reply.cancelled() and not waiter.reply.exception():  # the answer came in the same turn
+                self._abandon(waiter.reply.result())
+            raise
 
     def _flush(self, ended: asyncio.Task[None] | None = None) -> None:
         # A batch ends by the deadline of its first check, so none that is queued behind it waits past its own.
@@ -55,13 +61,16 @@ class Transport:
             task.add_done_callback(self._flush)
 
     async def _run(self, batch: list[_Waiter]) -> None:
+        batch = [waiter for waiter in batch if not waiter.reply.cancelled()]
+        if not batch:
+            return
         try:
             reply = await self._call("/v1/batch", encode_batch(batch), batch[0].deadline)
             for waiter, answer in zip(batch, answers_in(reply, len(batch)), strict=True):
-                if not waiter.reply.done():
+                if waiter.reply.cancelled():
+                    self._abandon(answer)
+                else:
                     waiter.reply.set_result(answer)
-                elif "ticket" in answer:  # its caller was cancelled
-                    self.loop.create_task(self._free(answer["ticket"]))
         except (WeirError, UnavailableError) as error:
             if isinstance(error, WeirError) and error.is_bad_input and len(batch) > 1:
                 # None was judged. One check has spoilt the batch, and is to fail alone.
@@ -69,6 +78,13 @@ class Transport:
             for waiter in batch:
                 if not waiter.reply.done():
                     waiter.reply.set_exception(error)
+
+    def _abandon(self, answer: Reply) -> None:
+        """Frees the slots of an answer whose caller was cancelled."""
+        if "ticket" in answer:
+            task = self.loop.create_task(self._free(answer["ticket"]))
+            self._freeing.add(task)  # the loop's own reference is weak
+            task.add_done_callback(self._freeing.remove)
 
     async def _free(self, ticket: str) -> None:
         try:
@@ -130,8 +146,10 @@ class Transport:
         )
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[1].close()
+        idle, self._idle = self._idle, []
+        if not self.loop.is_closed():  # or else only the garbage collector can close them
+            for _, writer in idle:
+                writer.close()
 
 
 async def _read_chunks(reader: asyncio.StreamReader) -> bytes:

@@ -39,7 +39,7 @@ class Client:
         return self._ask(check_of(attributes, rules, 0, peek, force))
 
     def wait(self, attributes: Attributes, *, rules: Sequence[str] = (), max_wait: float = math.inf) -> Answer:
-        """Waits until a request may go ahead. It is refused only if its turn would never come, or not within max_wait."""
+        """Waits until a request may go ahead. It is refused only if no wait will help, or after max_wait."""
         with self.hold(attributes, rules=rules, max_wait=max_wait) as hold:
             return hold.answer
 

@@ -20,10 +20,10 @@ _NOT_WEIR = "that is not the decision API; check the url"
 
 
 class WeirError(Exception):
-    """Weir has answered with an error, such as 400 for a check that lacks its key. Nothing was charged."""
+    """A call was rejected, such as with 400 for a check that lacks its key. Nothing was charged."""
 
     def __init__(self, status: int, detail: str) -> None:
-        super().__init__(f"Weir answered {status}: {detail}")
+        super().__init__(f"Weir: {detail} ({status})")
         self.status = status
 
     @property
@@ -116,8 +116,24 @@ def answer_of(reply: Reply) -> Answer:
     )
 
 
-# A value such as a UUID is sent as its text.
-encode = json.JSONEncoder(separators=(",", ":"), default=str, allow_nan=False).encode
+def _text_of(value: object) -> str:
+    """Returns what is sent for a value that JSON lacks, such as a UUID."""
+    if isinstance(value, bytes):
+        return value.decode()
+    text = str(value)
+    if text == object.__repr__(value):  # its address would give each request a budget of its own
+        raise TypeError(f"a {type(value).__name__} has no text; give its id")
+    return text
+
+
+_encoder = json.JSONEncoder(separators=(",", ":"), default=_text_of, allow_nan=False)
+
+
+def encode(body: Mapping[str, object]) -> str:
+    try:
+        return _encoder.encode(body)
+    except (TypeError, ValueError) as error:
+        raise WeirError(400, f"an attribute cannot be sent: {error}") from None
 
 
 def encode_check(check: Mapping[str, object], body_size: int = 0) -> str:
@@ -141,9 +157,8 @@ def check_of(
 
 
 def pause_before_retry(answer: Answer, left: float) -> float | None:
-    """Returns how long a caller that can wait for left is to sleep before it asks again, or None if the answer stands."""
-    pause = min(answer.retry_after, _LONGEST_POLL)
-    return None if answer.allowed or answer.never or pause >= left else pause
+    """Returns how long to sleep before asking again, with left seconds to go, or None if the answer stands."""
+    return None if answer.allowed or answer.never or left <= 0 else min(answer.retry_after, _LONGEST_POLL, left)
 
 
 def parse(status: int, body: bytes) -> Reply:

@@ -38,7 +38,7 @@ class Settings:
         if not token.isprintable():
             raise ValueError("the token has a line break or another control character")
         self.tls = ssl.create_default_context() if parts.scheme == "https" else None
-        self.host = parts.hostname
+        self.host = parts.hostname.encode("idna").decode()  # also imports that codec, which a fork could interrupt
         self.port = parts.port or (443 if self.tls else 80)
         self.prefix = parts.path.rstrip("/")
         self.headers = {"Host": parts.netloc, "Content-Type": "application/json"}

@@ -23,7 +23,8 @@ App = Callable[[Scope, Receive, Send], Awaitable[None]]
 class WeirMiddleware:
     """Has Weir judge each request and WebSocket. The application finds an admitted one's AsyncHold in scope["weir"].
 
-    attributes supplies the application's own, such as user or plan, and may be async. skip lets a request pass with no check.
+    attributes supplies the application's own, such as user or plan, and may be async.
+    skip lets a request pass with no check.
     """
 
     def __init__(
@@ -58,6 +59,8 @@ class WeirMiddleware:
 
         attributes = self._attributes(scope)
         method = scope.get("method", "GET")
+        length = header("content-length")
+        may_stream = bool(header("transfer-encoding")) or method not in ("GET", "HEAD", "OPTIONS")  # HTTP/2 has no sign
         question = Question(
             self._guard,
             await attributes if inspect.isawaitable(attributes) else attributes,
@@ -66,7 +69,7 @@ class WeirMiddleware:
             query=scope.get("query_string", b"").decode("latin-1"),
             peer=(scope.get("client") or [""])[0],
             header=header,
-            has_body=header("content-length") not in ([], ["0"]) or method not in ("GET", "HEAD", "OPTIONS"),
+            has_body=length != ["0"] if length else may_stream,
         )
         try:
             while not question.is_answered_by(reply := await self._client._transport.check(question.text())):
