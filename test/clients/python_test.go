@@ -23,7 +23,7 @@ func init() {
 // TestPython runs what only the Python client has to show.
 func TestPython(t *testing.T) {
 	t.Parallel()
-	for _, file := range []string{"test_clients.py", "test_wheel.py"} {
+	for _, file := range []string{"test_clients.py", "test_middleware.py", "test_wheel.py"} {
 		t.Run(file, func(t *testing.T) {
 			t.Parallel()
 			cmd := exec.CommandContext(t.Context(), python, "-m", "unittest", "discover", "-s", "python", "-p", file)

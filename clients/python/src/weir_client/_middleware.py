@@ -25,6 +25,11 @@ class Outcome:
     status: int = 0
     body: bytes = b""
 
+    @property
+    def degraded(self) -> str | None:
+        """The Weir-Degraded header for the application, which must never see one that the client sent."""
+        return dict(self.headers).get("Weir-Degraded")
+
 
 class Guard:
     """One middleware's settings, and what the policy was last known to need."""

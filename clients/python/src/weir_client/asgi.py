@@ -49,6 +49,10 @@ class WeirMiddleware:
         outcome = await self._judge(scope, inbox)
         if outcome.answer is None:
             return await _refuse(scope, send, outcome)
+        # Django takes the name with an underscore for the same header.
+        scope["headers"] = [line for line in scope["headers"] if line[0].replace(b"_", b"-") != b"weir-degraded"]
+        if outcome.degraded:
+            scope["headers"] += _encode([("weir-degraded", outcome.degraded)])
         hold = scope["weir"] = AsyncHold(self._client, outcome.answer)
         await _Exchange(hold, Recorder(self._guard.needs), outcome.headers, inbox, send).serve(self._app, scope)
 

@@ -44,6 +44,9 @@ class WeirMiddleware:
         if outcome.answer is None:
             start_response(f"{outcome.status} {responses.get(outcome.status, 'Refused')}", outcome.headers)
             return [outcome.body]
+        environ.pop("HTTP_WEIR_DEGRADED", None)
+        if outcome.degraded:
+            environ["HTTP_WEIR_DEGRADED"] = outcome.degraded
         hold = environ["weir"] = Hold(self._client, outcome.answer)._sit_out_delay()
         response = _Response(hold, Recorder(self._guard.needs))
 
