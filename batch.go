@@ -124,14 +124,22 @@ func (b *Batch) Force(context.Context) error { return b.decide(context.Backgroun
 // decide is judge, and tells the limiters' observers the outcome.
 func (b *Batch) decide(ctx context.Context, mode mode) error {
 	err := b.judge(ctx, mode)
-	for i := 0; i < len(b.entries) && mode != peeking; i++ {
-		l := b.entries[i].Limiter
-		if l != nil && l.observer != nil && (err != nil || b.allowed || !b.Result(i).OK) {
-			l.observer(l.Name(), err == nil && b.Result(i).OK, err)
-		}
+	if mode != peeking {
+		b.observe(err)
 	}
 	return err
 }
+
+func (b *Batch) observe(err error) {
+	for i := range b.entries {
+		l := b.entries[i].Limiter
+		if l.isObserved() && (err != nil || b.allowed || !b.Result(i).OK) {
+			l.observer(l.Name(), err == nil && b.Result(i).OK, err)
+		}
+	}
+}
+
+func (l *Limiter) isObserved() bool { return l != nil && l.observer != nil }
 
 func (b *Batch) judge(ctx context.Context, mode mode) error {
 	b.renewal.Stop()

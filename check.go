@@ -92,12 +92,24 @@ func needNoHold(checks []Check) error {
 // decideNow merges checks of the same count, and decides them with no delay.
 func (b *Batch) decideNow(ctx context.Context, mode mode, checks []Check) (Decision, error) {
 	if err := b.addMerged(checks); err != nil {
+		if mode != peeking {
+			observeInvalid(checks, err)
+		}
 		return Decision{}, err
 	}
 	if err := b.decide(ctx, mode); err != nil {
 		return Decision{}, err
 	}
 	return b.decision()
+}
+
+// observeInvalid tells the limiters' observers of checks that make no batch.
+func observeInvalid(checks []Check, err error) {
+	for i := range checks {
+		if l := checks[i].Limiter; l.isObserved() {
+			l.observer(l.Name(), false, err)
+		}
+	}
 }
 
 // addMerged adds checks that may not be delayed, as one for each count.

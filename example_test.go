@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -177,4 +178,40 @@ func ExampleHold_SettleEach() {
 	tokensLeft, _ := tokens.Peek(ctx, "acme")
 	fmt.Println(requestsLeft.Remaining, tokensLeft.Remaining)
 	// Output: 59 8500
+}
+
+func ExampleLimiter_AllowUpTo() {
+	lim, _ := weir.New("emails", weir.MustLimit("100/hour"))
+	for range 3 {
+		granted, d, _ := lim.AllowUpTo(context.Background(), "user-1", 60)
+		fmt.Println(granted, d.Allowed)
+	}
+	// Output:
+	// 60 true
+	// 40 true
+	// 0 false
+}
+
+func ExampleNewReader() {
+	lim, _ := weir.New("uploads", weir.MustLimit("1000000/s")) // bytes
+	text, err := io.ReadAll(weir.NewReader(context.Background(), strings.NewReader("hello"), lim, "user-1"))
+	fmt.Println(string(text), err)
+	// Output: hello <nil>
+}
+
+func ExampleNewWriter() {
+	lim, _ := weir.New("downloads", weir.MustLimit("1000000/s")) // bytes
+	fmt.Fprintln(weir.NewWriter(context.Background(), os.Stdout, lim, "user-1"), "hello")
+	// Output: hello
+}
+
+func ExampleWithObserver() {
+	observer := weir.WithObserver(func(name string, fits bool, err error) { fmt.Println(name, fits, err) })
+	lim, _ := weir.New("api", weir.MustLimit("1/hour"), observer)
+	for range 2 {
+		_, _ = lim.Allow(context.Background(), "user-1")
+	}
+	// Output:
+	// api true <nil>
+	// api false <nil>
 }

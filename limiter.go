@@ -127,7 +127,7 @@ func (l *Limiter) AllowN(ctx context.Context, key string, n int64) (d Decision, 
 // AllowUpTo spends as many units as fit right now, from 1 to n, and returns how many. If none fits, it is refused.
 func (l *Limiter) AllowUpTo(ctx context.Context, key string, n int64) (granted int64, d Decision, err error) {
 	c := l.Check(key, min(n, 1))
-	c.most = min(n, MaxCost)
+	c.most = min(n, l.limit.n.Capacity, MaxCost) // not even FailAllow grants more than AllowN could
 	if err := needNoHold([]Check{c}); err != nil {
 		return 0, d, err
 	}

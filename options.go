@@ -80,7 +80,8 @@ func WithPeriodicSync(every time.Duration) Option {
 }
 
 // An Observer hears of a limiter's part in each decision but a peek, unless only another limiter refused.
-// With an error, fits is false. It runs on the caller's goroutine, so it must be quick and safe for concurrent use.
+// A wait is one decision. With an error, fits is false.
+// It runs on the caller's goroutine, so it must be quick and safe for concurrent use.
 type Observer func(name string, fits bool, err error)
 
 // WithObserver sets the limiter's observer. Package weirprom has one for Prometheus.

@@ -3,6 +3,7 @@ package weir
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -65,8 +66,10 @@ func AcquireAll(ctx context.Context, checks ...Check) (*Hold, error) {
 	b := batches.Get().(*Batch)
 	var d Decision
 	err := b.addMerged(checks)
-	if err == nil && len(checks) > 0 {
-		err = b.acquireByPolling(ctx)
+	if err != nil {
+		observeInvalid(checks, err)
+	} else if len(checks) > 0 {
+		err = b.endWait(b.acquireByPolling(ctx))
 	}
 	if err == nil {
 		d, err = b.decision()
@@ -78,9 +81,19 @@ func AcquireAll(ctx context.Context, checks ...Check) (*Hold, error) {
 func (b *Batch) acquire(ctx context.Context, c Check) error {
 	b.Add(c)
 	if c.Limiter.limit.n.Kind.Shape() == algo.BucketShape {
-		return b.acquireTurn(ctx)
+		return b.endWait(b.acquireTurn(ctx))
 	}
-	return b.acquireByPolling(ctx)
+	return b.endWait(b.acquireByPolling(ctx))
+}
+
+// endWait tells observers of a wait as one decision, however often it asked, and returns err.
+func (b *Batch) endWait(err error) error {
+	if errors.Is(err, ErrDeadline) || errors.Is(err, ErrQueueFull) || errors.Is(err, ErrCostTooHigh) {
+		b.observe(nil) // a refusal
+	} else {
+		b.observe(err)
+	}
+	return err
 }
 
 // timeLeft returns how long a wait may last.
@@ -96,7 +109,7 @@ func (b *Batch) ask(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := b.Take(ctx); err != nil {
+	if err := b.judge(ctx, taking); err != nil {
 		return err
 	}
 	return b.hopeless()

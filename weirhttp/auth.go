@@ -28,7 +28,7 @@ const answerTimeout = 10 * time.Second
 
 func (m *middleware) authorize(w http.ResponseWriter, r *http.Request) {
 	decider := m.Door.Current()
-	if m.Attributes != nil || m.skip != nil { // they may call ClientIP
+	if m.asksApplication() {
 		r = &m.newState(decider.Policy, w, r).request
 	}
 	if m.skip != nil && m.skip(r) {
@@ -43,7 +43,7 @@ func (m *middleware) authorize(w http.ResponseWriter, r *http.Request) {
 	defer x.End()
 	answer := x.Answer()
 	if answer.Kind != exchange.Admitted {
-		m.refuse(w, r, answer)
+		m.refuse(w, r, answer, x.Verdict)
 		return
 	}
 	h := w.Header()

@@ -2,8 +2,11 @@ package weirhttp
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/exchange"
@@ -15,6 +18,8 @@ import (
 // limits can come from your own database. A request with no checks passes. choose may call [ClientIP].
 //
 // If choose fails, the request gets 503, or 400 with the error's text if that wraps [policy.ErrBadRequest].
+// A key that is too long or a negative cost gets 400. Any other invalid check, such as one with no limiter or
+// no limit, or a second one of the same limiter and key, is logged and gets 503.
 // [WithResponder] can answer otherwise. Checks panics if an option is invalid.
 func Checks(choose func(*http.Request) ([]weir.Check, error), opts ...LimitOption) func(http.Handler) http.Handler {
 	s := settingsOf(opts)
@@ -46,8 +51,25 @@ func (m *middleware) decideChecks(decider *exchange.Decider, r *http.Request) (e
 		return exchange.Exchange{}, err
 	}
 	x, err := decider.Decide(r.Context(), policy.Map{}, policy.Request{Checks: append([]weir.Check{}, checks...)})
-	if err == nil {
+	switch {
+	case err == nil:
 		header.ShowEachRuleOnce(x.Verdict)
+		blameEachLimiterOnce(x.Verdict.Limits)
+	case errors.Is(err, policy.ErrBadRequest) && !slices.ContainsFunc(checks, hasBadInput): // the application's mistake
+		err = fmt.Errorf("%w checks%s", weir.ErrInvalid, strings.TrimPrefix(err.Error(), policy.ErrBadRequest.Error()))
 	}
 	return x, err
 }
+
+// blameEachLimiterOnce keeps a limiter that refused under several keys from being named twice in the answer.
+func blameEachLimiterOnce(limits []policy.Standing) {
+	for i := range limits {
+		if s := &limits[i]; s.Refused && !s.Shown {
+			s.Refused = false
+			s.Refused = !slices.ContainsFunc(limits, func(o policy.Standing) bool { return o.Refused && o.Rule == s.Rule })
+		}
+	}
+}
+
+// hasBadInput reports whether a check is invalid in a part that comes from the request.
+func hasBadInput(c weir.Check) bool { return len(c.Key) > weir.MaxKeyLength || c.Cost < 0 }

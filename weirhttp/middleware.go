@@ -68,16 +68,17 @@ func (m *middleware) newState(pol *policy.Policy, w http.ResponseWriter, r *http
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	decider := m.Door.Current()
-	if m.skip != nil && m.passes(decider.Policy, w, r, next) {
-		return
-	}
 	// The state is made only when the user's code needs it, so a flood is refused without one.
 	var s *requestState
 	judged := r
 	awaitsBody := r.ContentLength > 0 && decider.Policy.Shedder() != nil
-	if awaitsBody || m.Key != nil || m.Cost != nil || m.Attributes != nil || m.checks != nil { // the functions may call ClientIP
+	if awaitsBody || m.asksApplication() {
 		s = m.newState(decider.Policy, w, r)
 		judged = &s.request
+		if m.skip != nil && m.skip(judged) {
+			s.pass(w, r, next)
+			return
+		}
 		if awaitsBody && r.ContentLength <= smallBody && r.Header.Get("Expect") == "" {
 			newReadAhead(judged).fill() // before the request asks the shedder for a permit
 		}
@@ -92,7 +93,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 	v := x.Verdict
 	if !v.Allowed && (m.onRefused == nil || m.respond != nil || v.Response != nil) {
-		m.refuse(w, r, x.Answer())
+		m.refuse(w, r, x.Answer(), v)
 		x.End()
 		return
 	}
@@ -140,19 +141,19 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	next.ServeHTTP(&s.writer, &s.request)
 }
 
-// passes serves a request that the application skips, and reports whether this is one.
-func (m *middleware) passes(pol *policy.Policy, w http.ResponseWriter, r *http.Request, next http.Handler) bool {
-	s := m.newState(pol, w, r) // the function may call ClientIP
-	if !m.skip(&s.request) {
-		return false
-	}
+// asksApplication reports whether a decision calls the user's functions, which may call ClientIP.
+func (m *middleware) asksApplication() bool {
+	return m.Key != nil || m.Cost != nil || m.Attributes != nil || m.checks != nil || m.skip != nil
+}
+
+// pass serves a request that the application skips.
+func (s *requestState) pass(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	s.ctx.verdict.remaining = math.MaxInt64
-	if m.marksDegraded {
+	if s.ctx.middleware.marksDegraded {
 		s.markDegraded(nil)
 	}
 	defer s.copyBack(r)
 	next.ServeHTTP(w, &s.request)
-	return true
 }
 
 // serveWatched settles x by the response, even if next panics, as a reverse proxy

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/internal/exchange"
 	"github.com/weir/weir/internal/linger"
+	"github.com/weir/weir/policy"
 )
 
 // A Refusal is an answer of Weir's own, for [WithResponder] to write.
@@ -21,16 +22,13 @@ type Refusal struct {
 
 // fail answers a request for which its exchange returned err.
 func (m *middleware) fail(w http.ResponseWriter, r *http.Request, err error) {
-	m.refuse(w, r, m.Door.Failure(r.Context(), err))
+	m.refuse(w, r, m.Door.Failure(r.Context(), err), nil)
 }
 
-// refuse sends a refusal or failure.
-func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, answer exchange.Answer) {
+// refuse sends a refusal, or a failure, which has no verdict.
+func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, answer exchange.Answer, v *policy.Verdict) {
 	if m.respond != nil {
-		own := &writer{ResponseWriter: w, implicitStatus: int16(answer.Status)}
-		answer.SetHeaders(w.Header())
-		m.respond(own, r, Refusal{answer.Status, answer.Message(), answer.RetryAfter, answer.RefusedBy(), answer.Err})
-		own.commit()
+		m.callResponder(w, r, answer, v)
 		return
 	}
 	buffer := buffers.Get().(*[]byte)
@@ -47,6 +45,32 @@ func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, answer excha
 	}
 	*buffer = body
 	buffers.Put(buffer)
+}
+
+// callResponder has the user's function write a refusal or failure.
+func (m *middleware) callResponder(w http.ResponseWriter, r *http.Request, answer exchange.Answer, v *policy.Verdict) {
+	s := m.newState(m.Door.Current().Policy, w, r) // the function may call ClientIP and VerdictFrom
+	defer s.copyBack(r)
+	if v != nil {
+		s.ctx.verdict.fill(v)
+	} else {
+		s.ctx.verdict.rare = new(Verdict)
+	}
+	if m.ForwardAuth && answer.Status/100 == 2 { // a gateway takes any 2xx for admission
+		answer.Status = answer.UsualStatus()
+	}
+	if answer.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	if needsLinger(r) {
+		w.Header().Set("Connection", "close")
+		defer dropUpload(w, r)
+	}
+	answer.SetHeaders(w.Header())
+	s.writer.implicitStatus = int16(answer.Status)
+	refusal := Refusal{answer.Status, answer.Message(), answer.RetryAfter, answer.RefusedBy(), answer.Err}
+	m.respond(&s.writer, &s.request, refusal)
+	s.writer.commit()
 }
 
 // buffers hold the bodies of refusals, since a flood is mostly refusals.

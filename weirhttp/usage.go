@@ -29,7 +29,7 @@ func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
-			m.refuse(w, r, exchange.Problem(http.StatusMethodNotAllowed, "Usage is read with GET.", 0))
+			m.refuse(w, r, exchange.Problem(http.StatusMethodNotAllowed, "Usage is read with GET.", 0), nil)
 			return
 		}
 		decider := m.Door.Current()
@@ -37,7 +37,7 @@ func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 		addr, _ := ipaddr.Parse(client)
 		if d, _ := askers.Allow(r.Context(), ipaddr.ClientRange(addr).String()); !d.Allowed {
 			const detail = "Usage may be read 60 times a minute."
-			m.refuse(w, r, exchange.Problem(http.StatusTooManyRequests, detail, max(d.RetryAfter, time.Second)))
+			m.refuse(w, r, exchange.Problem(http.StatusTooManyRequests, detail, max(d.RetryAfter, time.Second)), nil)
 			return
 		}
 		m.showUsage(decider, w, r)

@@ -63,8 +63,10 @@ func (c *Collector) Observer() policy.Observer {
 // Limiter returns the option with which a plain limiter reports its decisions: weir_limiter_decisions_total.
 func (c *Collector) Limiter() weir.Option {
 	return weir.WithObserver(func(name string, fits bool, err error) {
-		t := tallyIn(&c.limiters, name)
+		t := tallyIn(&c.limiters, strings.ToValidUTF8(name, "?"))
 		switch {
+		case errors.Is(err, context.DeadlineExceeded): // the caller's: a store's timeout never passes for it
+			t[canceled].Add(1)
 		case err != nil:
 			t[outcomeOf(err)].Add(1)
 		case fits:
@@ -135,7 +137,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	c.collectTotals(ch)
 	for name, t := range c.limiters.Range {
 		for _, o := range []outcome{admitted, refused, invalid, canceled, failed} {
-			scrape(ch).count(limiterDesc, t.(*tally)[o].Load(), strings.ToValidUTF8(name.(string), "?"), outcomeLabels[o])
+			scrape(ch).count(limiterDesc, t.(*tally)[o].Load(), name.(string), outcomeLabels[o])
 		}
 	}
 	if policies := c.policies.Load(); policies != nil {

@@ -44,7 +44,7 @@ type Fields [FieldCount]string
 // every client that is far from its limits, gets the same answer for the rest of the second.
 type formatter struct {
 	fields Fields
-	ietf   bool  // whether fields has that family
+	noIETF bool  // fields lacks that family
 	second int64 // in which they were made: a calendar's item changes with the date
 	reset  int64
 	// tightest is the index in items of the one that X-RateLimit-* shows.
@@ -74,8 +74,8 @@ func (f *Fields) Format(v *policy.Verdict, omitted Families) {
 		return
 	}
 	m := formatters.Get().(*formatter)
-	if ietf := omitted&IETFFamily == 0; ietf != m.ietf {
-		*m = formatter{ietf: ietf}
+	if noIETF := omitted&IETFFamily != 0; noIETF != m.noIETF {
+		*m = formatter{noIETF: noIETF}
 	}
 	m.format(v, tightest, v.Time())
 	*f = m.fields
@@ -132,12 +132,12 @@ func (m *formatter) format(v *policy.Verdict, tightest *policy.Standing, now tim
 	}
 	ends[Reset] = len(b)
 	for i := range v.Limits {
-		if s := &v.Limits[i]; s.Shown && m.ietf {
+		if s := &v.Limits[i]; s.Shown && !m.noIETF {
 			b = appendStanding(appendSeparator(b, ends[Reset]), s, windowOf(s, v))
 		}
 	}
 	ends[Standing] = len(b)
-	if changed.limits && m.ietf {
+	if changed.limits && !m.noIETF {
 		for _, item := range m.items {
 			b = appendQuota(appendSeparator(b, ends[Standing]), item.rule, item.limit, now)
 		}

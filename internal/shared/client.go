@@ -80,11 +80,15 @@ func (c *Client) Take(d *Deadline, ops []Op) error {
 	}
 	switch {
 	case err == nil || errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrFull):
-		return err
 	case d.Caller.Err() != nil:
-		return d.Caller.Err()
+		err = d.Caller.Err()
+	default:
+		err = c.takeLocally(ops, err)
 	}
-	return c.takeLocally(ops, err)
+	if err == nil && len(ops) == 1 {
+		ops[0].topUpFromLease()
+	}
+	return err
 }
 
 // Adjust applies ops that follow up Takes, each where its Take was answered, and may reorder them.

@@ -91,6 +91,29 @@ func (op *Op) TakeFromLease(mayRefuse bool) (done bool) {
 	return done
 }
 
+// topUpFromLease adds to a Take of as much as fits what this process holds in the key's lease,
+// which the store counts as spent. Such a Take is alone in its step, and is never given back.
+func (op *Op) topUpFromLease() {
+	if op.Most == 0 || op.lease != nil || !op.Rule.HasLeases() || op.Result.Paused > 0 {
+		return
+	}
+	found, ok := op.Rule.leases.byKey.Load(op.Key)
+	if !ok {
+		return
+	}
+	l := found.(*lease)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	first, usable := l.usable(clock.System())
+	n := min(usable, op.Most-op.Receipt.Amount)
+	l.take(l.slices[first:], n, nil)
+	op.Receipt.Amount += n
+	op.Result.Remaining = min(op.Result.Remaining+usable-n, op.Limit.Capacity)
+	if n > 0 {
+		op.Result.OK, op.Result.RetryAfter = true, 0
+	}
+}
+
 // ShouldRetry reports whether the store refused ops only because this process holds
 // the missing units in leases, and there is time to ask again.
 func ShouldRetry(d *Deadline, ops []Op) bool {
