@@ -134,6 +134,18 @@ class BothClients:
         self.assertIn("within 0.05 s", str(self.errors.pop()))
         self.assertLessEqual(await self.used(rows="a"), 10)
 
+    async def test_few_checks_are_sent_to_a_frozen_server_and_their_slots_are_freed(self):
+        client = self.connect(timeout=0.02)
+        with self.weir.frozen():
+            for i in range(20):
+                self.assertTrue((await call(client.hold, {"slot": i, "sized": "a"})).answer.unjudged)
+
+        async def is_all_freed():
+            return not client._transport._overdue and not any([await self.used(slot=i) for i in range(20)])
+
+        await eventually(is_all_freed)
+        self.assertLessEqual(await self.used(sized="a"), 16)
+
     async def test_a_wrong_token_is_an_error(self):
         url = Weir(self, "--api-token=a-token-of-some-length").url
         self.assertTrue((await call(self.connect(url, token="a-token-of-some-length\n").check, {"pair": "a"})).limits)

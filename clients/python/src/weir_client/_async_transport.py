@@ -5,6 +5,8 @@ from collections import deque
 from typing import NamedTuple
 
 from ._protocol import (
+    BATCH_PATH,
+    LISTEN_ON,
     MAX_BATCHES_IN_FLIGHT,
     Reply,
     UnavailableError,
@@ -35,6 +37,7 @@ class Transport:
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
         self._queue: deque[_Waiter] = deque()
         self._batches: set[asyncio.Task[None]] = set()
+        self._overdue: set[asyncio.Task[Reply]] = set()
         self._freeing: set[asyncio.Task[None]] = set()
         self._other_calls = asyncio.Semaphore(_MAX_OTHER_CALLS)
 
@@ -65,7 +68,9 @@ class Transport:
         if not batch:
             return
         try:
-            reply = await self._call("/v1/batch", encode_batch(batch), batch[0].deadline)
+            if len(self._overdue) >= MAX_BATCHES_IN_FLIGHT:
+                raise self._settings.unavailable(TimeoutError())
+            reply = await self._call(BATCH_PATH, encode_batch(batch), batch[0].deadline)
             for waiter, answer in zip(batch, answers_in(reply, len(batch)), strict=True):
                 if waiter.reply.cancelled():
                     self._abandon(answer)
@@ -80,7 +85,7 @@ class Transport:
                     waiter.reply.set_exception(error)
 
     def _abandon(self, answer: Reply) -> None:
-        """Frees the slots of an answer whose caller was cancelled."""
+        """Frees the slots of an answer whose caller was cancelled, or has timed out."""
         if "ticket" in answer:
             task = self.loop.create_task(self._free(answer["ticket"]))
             self._freeing.add(task)  # the loop's own reference is weak
@@ -104,16 +109,31 @@ class Transport:
             timeout.reschedule(self.loop.time() + (min(late, self._settings.timeout) if late > _LATE_TIMER else 0))
 
         timer = self.loop.call_at(deadline, expire)
+        exchange = None
         try:
             async with asyncio.timeout(None) as timeout:
-                return parse(*await self._exchange(path, body))
+                exchange = self.loop.create_task(self._exchange(*await self._connection(), path, body))
+                return await asyncio.shield(exchange)
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as cause:
+            if exchange and path == BATCH_PATH and isinstance(cause, TimeoutError):
+                self._overdue.add(exchange)
+                exchange.add_done_callback(self._take_late_answers)
+                self.loop.call_later(LISTEN_ON, exchange.cancel)
+            elif exchange:
+                exchange.cancel()
             raise self._settings.unavailable(cause) from cause
         finally:
             timer.cancel()
 
-    async def _exchange(self, path: str, body: str) -> tuple[int, bytes]:
-        reader, writer = await self._connection()
+    def _take_late_answers(self, exchange: asyncio.Task[Reply]) -> None:
+        self._overdue.remove(exchange)
+        if not exchange.cancelled() and not exchange.exception():  # the timeout has been reported
+            for answer in exchange.result().get("answers", ()):
+                self._abandon(answer)
+
+    async def _exchange(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, path: str, body: str
+    ) -> Reply:
         try:
             request = (
                 f"POST {self._settings.prefix}{path} HTTP/1.1\r\n{self._head}Content-Length: {len(body)}\r\n\r\n{body}"
@@ -133,7 +153,7 @@ class Transport:
             writer.close()
         else:
             self._idle.append((reader, writer))
-        return status, data
+        return parse(status, data)
 
     async def _connection(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         while self._idle:

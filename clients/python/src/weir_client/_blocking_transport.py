@@ -1,8 +1,10 @@
 """Calls the decision API from threads. No call that Weir may have acted on is ever sent twice."""
 
+import contextlib
 import http.client
 import os
 import selectors
+import socket
 import threading
 import time
 import weakref
@@ -11,11 +13,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ._protocol import (
+    BATCH_PATH,
+    LISTEN_ON,
     MAX_BATCHES_IN_FLIGHT,
     Reply,
     UnavailableError,
     WeirError,
     answers_in,
+    encode,
     encode_batch,
     parse,
     take_batch,
@@ -42,6 +47,7 @@ class Transport:
         self._changed = threading.Condition()
         self._queue: deque[_Waiter] = deque()
         self._in_flight = 0
+        self._overdue: set[http.client.HTTPConnection] = set()
 
     def check(self, text: str) -> Reply:
         """Sends a check. If too many calls are in flight, those that wait share the next."""
@@ -82,7 +88,9 @@ class Transport:
     def _run(self, batch: list[_Waiter]) -> None:
         outcomes: Sequence[Reply | Exception]
         try:
-            reply = self.post("/v1/batch", encode_batch(batch), min(waiter.deadline for waiter in batch))
+            if len(self._overdue) >= MAX_BATCHES_IN_FLIGHT:
+                raise self._settings.unavailable(TimeoutError())
+            reply = self.post(BATCH_PATH, encode_batch(batch), min(waiter.deadline for waiter in batch))
             outcomes = answers_in(reply, len(batch))
         except (WeirError, UnavailableError) as error:
             if isinstance(error, WeirError) and error.is_bad_input and len(batch) > 1:
@@ -102,6 +110,10 @@ class Transport:
             if connection.sock:
                 connection.sock.settimeout(connection.timeout)
             connection.request("POST", settings.prefix + path, body.encode(), settings.headers)
+            if path == BATCH_PATH and not _is_readable(connection.sock, _left(end)):
+                self._overdue.add(connection)
+                threading.Thread(target=self._take_late_answers, args=(connection,), daemon=True).start()
+                raise settings.unavailable(TimeoutError())
             connection.sock.settimeout(_left(end))
             response = connection.getresponse()
             data = response.read()
@@ -111,6 +123,20 @@ class Transport:
         self._idle.append(connection)
         return parse(response.status, data)
 
+    def _take_late_answers(self, connection: http.client.HTTPConnection) -> None:
+        answers: Sequence[Reply] = ()
+        # The timeout has been reported.
+        with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException, WeirError):
+            connection.sock.settimeout(LISTEN_ON)
+            response = connection.getresponse()
+            answers = parse(response.status, response.read()).get("answers", ())
+        self._overdue.remove(connection)
+        for ticket in [answer["ticket"] for answer in answers if "ticket" in answer]:
+            try:
+                self.post("/v1/settle", encode({"ticket": ticket}))
+            except (WeirError, UnavailableError) as error:
+                self._settings.report(error)
+
     def _connection(self) -> http.client.HTTPConnection:
         try:
             connection = self._idle.pop()
@@ -119,18 +145,20 @@ class Transport:
             return (
                 http.client.HTTPSConnection(host, port, context=tls) if tls else http.client.HTTPConnection(host, port)
             )
-        if connection.sock:
-            with selectors.DefaultSelector() as selector:
-                selector.register(connection.sock, selectors.EVENT_READ)
-                closed_by_weir = bool(selector.select(0))
-            if closed_by_weir:
-                connection.close()  # its next request connects again
+        if connection.sock and _is_readable(connection.sock, 0):
+            connection.close()  # as Weir has; its next request connects again
         return connection
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for connection in idle:
             connection.close()
+
+
+def _is_readable(sock: socket.socket, within: float) -> bool:
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:  # neither opens a file
+        selector.register(sock, selectors.EVENT_READ)
+        return bool(selector.select(within))
 
 
 def _left(deadline: float) -> float:

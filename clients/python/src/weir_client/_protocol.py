@@ -11,6 +11,10 @@ Attributes = Mapping[str, object]
 
 RENEW_EVERY = 10.0
 MAX_BATCHES_IN_FLIGHT = 16
+# A batch that has timed out is listened to for this much longer, since its answer may bring slots to free.
+# While MAX_BATCHES_IN_FLIGHT of them are overdue, no other is sent.
+LISTEN_ON = 10.0
+BATCH_PATH = "/v1/batch"
 _MAX_BATCH_CHECKS = 100
 _MAX_BATCH_BYTES = 512 * 1024
 _MAX_CHECK_BYTES = 64 * 1024  # Weir's own limit, which leaves out a request's body
