@@ -26,7 +26,7 @@ export class Connection {
     if (!(timeoutMs > 0 && timeoutMs < 2 ** 31) || !["allow", "refuse"].includes(whenUnavailable)) {
       throw new TypeError('weir-client: timeoutMs must be above 0, and whenUnavailable "allow" or "refuse"');
     }
-    this.transport = new Transport(url ?? "http://127.0.0.1:8081", token, timeoutMs);
+    this.transport = new Transport(url ?? "http://127.0.0.1:8081", token, timeoutMs, onError);
     this.report = onError;
     this.#allows = whenUnavailable === "allow";
   }
@@ -49,7 +49,9 @@ export class Connection {
       await this.transport.post(path, body);
     } catch (error) {
       this.report(error as Error);
-      if (path === "/v1/settle" && error instanceof WeirError && [400, 413].includes(error.status)) {
+      // Anything else was thrown by JSON.stringify.
+      const isMalformed = error instanceof WeirError ? [400, 413].includes(error.status) : !(error instanceof UnavailableError);
+      if (path === "/v1/settle" && isMalformed) {
         await this.transport.post(path, { ticket: body.ticket }).catch(this.report); // the slots are still to be freed
       }
     }

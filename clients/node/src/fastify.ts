@@ -11,6 +11,7 @@ export interface FastifyOptions extends MiddlewareOptions<[request: FastifyReque
 }
 
 /** A Fastify plugin that has Weir judge each request: app.register(weir, { url }). */
+// eslint-disable-next-line @typescript-eslint/require-await -- Fastify knows a plugin with no callback by its promise
 export async function weir(app: FastifyInstance, options: FastifyOptions): Promise<void> {
   const guard = new Guard(options);
 

@@ -1,4 +1,7 @@
-import { Admission, Guard, type Body, type Incoming, type MiddlewareOptions } from "./middleware.js";
+import type { IncomingMessage } from "node:http";
+
+import { Admission, DEGRADED, Guard, type Body, type Incoming, type MiddlewareOptions } from "./middleware.js";
+import { linesOf } from "./node-http.js";
 
 export { holdOf } from "./middleware.js";
 
@@ -12,32 +15,42 @@ export interface FetchOptions extends MiddlewareOptions<Args> {
 /** Returns a function that puts Weir in front of a fetch-style handler, such as Hono's app.fetch or a Next.js route. */
 export function weir(options: FetchOptions = {}) {
   const guard = new Guard(options);
-  const peerOf = options.peer ?? honoPeer;
 
   return <R extends Request, Rest extends unknown[]>(handler: (request: R, ...rest: Rest) => Response | Promise<Response>) =>
     async (request: R, ...rest: Rest): Promise<Response> => {
       if (options.skip?.(request, ...rest)) {
         return handler(request, ...rest);
       }
-      const outcome = await guard.judge(incomingOf(request, peerOf(request, ...rest)), [request, ...rest]);
+      const raw = (rest[0] as HonoBindings | undefined)?.incoming;
+      const peer = options.peer ? options.peer(request, ...rest) : raw?.socket.remoteAddress;
+      const outcome = await guard.judge(incomingOf(request, peer, raw), [request, ...rest]);
       if (outcome instanceof Admission) {
+        if (outcome.degraded) {
+          request.headers.set(DEGRADED, outcome.degraded);
+        } else if (request.headers.has(DEGRADED)) {
+          request.headers.delete(DEGRADED);
+        }
         return serve(outcome, request, () => handler(request, ...rest));
       }
       return new Response(outcome.body.length > 0 ? outcome.body : null, { status: outcome.status, headers: outcome.headers });
     };
 }
 
-function honoPeer(...[, env]: Args): string | undefined {
-  return (env as { incoming?: { socket?: { remoteAddress?: string } } } | undefined)?.incoming?.socket?.remoteAddress;
+/** What Hono's server for Node passes after the request. */
+interface HonoBindings {
+  incoming?: IncomingMessage;
 }
 
-function incomingOf(request: Request, peer?: string): Incoming {
+function incomingOf(request: Request, peer?: string, raw?: IncomingMessage): Incoming {
   const hasBody = !["GET", "HEAD", "OPTIONS"].includes(request.method);
   return {
     method: request.method,
     url: request.url,
     peer,
-    header: (name) => request.headers.get(name) ?? undefined,
+    header(name) {
+      const lines = raw && linesOf(raw, name); // a Request joins them
+      return lines && lines.length > 1 ? lines : (request.headers.get(name) ?? undefined);
+    },
     bodySize: Number(request.headers.get("content-length") ?? (hasBody ? -1 : 0)),
     readBody: (limit) => readCopy(request, limit),
   };

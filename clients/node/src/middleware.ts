@@ -11,6 +11,9 @@ const MAX_SENDS = 4; // of one check: for the needs, for the body, and through a
 const MAX_RESPONSE_BYTES = 4 * 1024 * 1024; // that Weir reads
 const CLIENT_CLOSED = 499;
 
+/** The request header that tells a handler which degrade rules did not fit. One that the client sent is dropped. */
+export const DEGRADED = "weir-degraded";
+
 export interface MiddlewareOptions<Args extends unknown[]> extends ClientOptions {
   /** Supplies the application's own attributes, such as user or plan. */
   attributes?: (...args: Args) => Attributes | Promise<Attributes>;
@@ -66,6 +69,11 @@ export class Admission {
 
   get hasTicket(): boolean {
     return this.hold.answer.ticket !== undefined;
+  }
+
+  /** The value for the header DEGRADED, if any. */
+  get degraded(): string | undefined {
+    return this.headers["Weir-Degraded"];
   }
 
   async sitOutDelay(): Promise<void> {

@@ -2,7 +2,7 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 
-import type { Admission, Body, Incoming } from "./middleware.js";
+import { DEGRADED, type Admission, type Body, type Incoming } from "./middleware.js";
 
 /** parsed is what a body parser has made of the body, if one has run. */
 export function incomingOf(request: IncomingMessage, url: string, parsed: unknown): Incoming {
@@ -18,8 +18,8 @@ export function incomingOf(request: IncomingMessage, url: string, parsed: unknow
   };
 }
 
-// request.headers would hide that a header is repeated.
-function linesOf({ rawHeaders }: IncomingMessage, name: string): string[] | undefined {
+/** Returns the values of a header. request.headers would hide that it is repeated. */
+export function linesOf({ rawHeaders }: IncomingMessage, name: string): string[] | undefined {
   let lines: string[] | undefined;
   for (let i = 0; i < rawHeaders.length; i += 2) {
     if (rawHeaders[i].length === name.length && rawHeaders[i].toLowerCase() === name) {
@@ -46,7 +46,7 @@ function peek(request: IncomingMessage, limit: number): Promise<Buffer> {
     const aborted = (): void => reject(Object.assign(new Error("the request's body was cut short"), { status: 400 }));
     const read = (): void => {
       while (request.readableLength > 0) {
-        const chunk: Buffer = request.read();
+        const chunk = request.read() as Buffer;
         chunks.push(chunk);
         size += chunk.length;
       }
@@ -68,6 +68,11 @@ function peek(request: IncomingMessage, limit: number): Promise<Buffer> {
 
 /** Sits out an admitted request's delay, and settles it by its response. It returns false if the client has left. */
 export async function follow(admission: Admission, response: ServerResponse): Promise<boolean> {
+  if (admission.degraded) {
+    response.req.headers[DEGRADED] = admission.degraded;
+  } else {
+    delete response.req.headers[DEGRADED];
+  }
   if (admission.hasTicket) {
     watch(admission, response);
     response.once("close", () => void admission.end());
@@ -81,36 +86,51 @@ export async function follow(admission: Admission, response: ServerResponse): Pr
 
 // The end of the response waits for the settlement, or the client's next request could find its slot still taken.
 function watch(admission: Admission, response: ServerResponse): void {
-  const { write, end } = response;
+  const write = response.write.bind(response);
+  const end = response.end.bind(response);
   let begun = false;
   let ended = false;
+  let left = Infinity; // of a declared length, with which the client needs no end
   const note = ([chunk, encoding]: unknown[]): void => {
     if (!begun) {
       begun = true;
       admission.begin(response.statusCode, (name) => response.getHeader(name)?.toString());
+      left = Number(response.getHeader("content-length") ?? Infinity);
     }
     if (typeof chunk === "string" || chunk instanceof Uint8Array) {
-      admission.write(chunk, typeof encoding === "string" ? (encoding as BufferEncoding) : undefined);
+      const charset = typeof encoding === "string" ? (encoding as BufferEncoding) : undefined;
+      admission.write(chunk, charset);
+      left -= Buffer.byteLength(chunk, charset);
     }
+  };
+  const callOnceSettled = (method: typeof write | typeof end, args: unknown[]): void => {
+    // Frameworks go by headersSent and writableEnded to tell that a request has been answered.
+    if (!response.headersSent) {
+      response.writeHead(response.statusCode);
+    }
+    admission
+      .end()
+      .then(() => void Reflect.apply(method, response, args))
+      .catch((error: Error) => response.destroy(error));
   };
   response.setHeader("Weir", "").removeHeader("Weir"); // from now on, getHeader also finds those given to writeHead
   response.write = (...args: unknown[]) => {
+    if (ended) {
+      return false;
+    }
     note(args);
-    return !ended && Reflect.apply(write, response, args);
+    if (left <= 0) {
+      callOnceSettled(write, args);
+      return true;
+    }
+    return Reflect.apply(write, response, args) as boolean;
   };
   response.end = (...args: unknown[]) => {
     if (!ended) {
       ended = true;
       note(args);
-      // Frameworks go by these two to tell that a request has been answered.
-      if (!response.headersSent) {
-        response.writeHead(response.statusCode);
-      }
+      callOnceSettled(end, args);
       Object.defineProperty(response, "writableEnded", { value: true });
-      admission
-        .end()
-        .then(() => Reflect.apply(end, response, args))
-        .catch((error: Error) => response.destroy(error));
     }
     return response;
   };

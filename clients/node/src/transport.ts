@@ -9,6 +9,7 @@ const MAX_BATCH_CHECKS = 100;
 const MAX_BATCH_CHARS = 256 * 1024;
 const MAX_BATCHES_IN_FLIGHT = 16;
 const MAX_CHECK_CHARS = 64 * 1024; // Weir's own limit, which leaves out a request's body
+const IDLE_MS = 30_000; // a check sent just as Weir closes an idle connection would pass unjudged
 const LATE_TIMER_MS = 20;
 
 interface Waiter {
@@ -22,6 +23,13 @@ interface Batch {
   chars: number;
   deadline: Deadline;
 }
+
+type OnExpiry = (request: http.ClientRequest, error: Error, reject: (error: Error) => void) => void;
+
+const abort: OnExpiry = (request, error, reject) => {
+  reject(error);
+  request.destroy();
+};
 
 /** A timeout that leaves out one stretch in which the event loop was blocked, since that is not Weir's fault. */
 class Deadline {
@@ -55,19 +63,24 @@ export class Transport {
   readonly #checkAgent: http.Agent;
   readonly #otherAgent: http.Agent;
   readonly #timeoutMs: number;
+  readonly #report: (error: Error) => void;
   #queue: Batch[] = [];
   #inFlight = 0;
+  // Batches that have timed out. They stay in flight, since a late answer may bring slots that nobody else can free.
+  readonly #overdue = new Set<http.ClientRequest>();
+  #isProbing = false;
 
-  constructor(url: string, token: string | undefined, timeoutMs: number) {
+  constructor(url: string, token: string | undefined, timeoutMs: number, report: (error: Error) => void) {
     if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
       throw new TypeError("weir-client: url must be that of the decision API, such as http://127.0.0.1:8081");
     }
     const protocol = /^https/i.test(url) ? https : http;
     this.#url = url.replace(/\/+$/, "");
     this.#request = protocol.request;
-    this.#checkAgent = new protocol.Agent({ keepAlive: true });
-    this.#otherAgent = new protocol.Agent({ keepAlive: true, maxSockets: 64 });
+    this.#checkAgent = new protocol.Agent({ keepAlive: true, timeout: IDLE_MS });
+    this.#otherAgent = new protocol.Agent({ keepAlive: true, timeout: IDLE_MS, maxSockets: 64 });
     this.#timeoutMs = timeoutMs;
+    this.#report = report;
     if (token) {
       this.#headers.authorization = `Bearer ${token.trim()}`;
       http.validateHeaderValue("authorization", this.#headers.authorization);
@@ -91,7 +104,7 @@ export class Transport {
 
   /** Makes any other call. */
   async post(path: string, body: object): Promise<void> {
-    await this.#send(path, JSON.stringify(body), this.#otherAgent, new Deadline(this.#timeoutMs));
+    await this.#send(path, JSON.stringify(body), this.#otherAgent, new Deadline(this.#timeoutMs), abort);
   }
 
   close(): void {
@@ -103,7 +116,7 @@ export class Transport {
     const batch: Batch = { waiters: [], chars: 0, deadline: new Deadline(this.#timeoutMs) };
     batch.deadline.onExpiry = (error) => {
       this.#queue = this.#queue.filter((other) => other !== batch);
-      batch.waiters.forEach((waiter) => waiter.reject(error));
+      this.#giveUp(batch.waiters, error);
     };
     this.#queue.push(batch);
     setImmediate(() => this.#flush());
@@ -120,16 +133,43 @@ export class Transport {
     }
   }
 
+  #giveUp(waiters: Waiter[], error: Error): void {
+    waiters.forEach((waiter) => waiter.reject(error));
+    if (!this.#isProbing) {
+      this.#isProbing = true;
+      void this.#probe().finally(() => (this.#isProbing = false));
+    }
+  }
+
+  // If Weir answers a new call and still not the overdue ones, their connections are dead, and have to make room.
+  async #probe(): Promise<void> {
+    const overdue = [...this.#overdue];
+    try {
+      await this.#send("/v1/batch", '{"checks":[]}', this.#checkAgent, new Deadline(this.#timeoutMs), abort);
+      setTimeout(() => overdue.forEach((request) => this.#overdue.has(request) && request.destroy()), this.#timeoutMs).unref();
+    } catch {
+      // The next timeout is reported, and probes again.
+    }
+  }
+
   async #run(waiters: Waiter[], deadline: Deadline): Promise<void> {
+    let isOverdue = false;
+    const keepListening: OnExpiry = (request, error) => {
+      isOverdue = true;
+      this.#overdue.add(request.once("close", () => this.#overdue.delete(request)));
+      request.socket?.unref();
+      this.#giveUp(waiters, error);
+    };
     try {
       const body = `{"checks":[${waiters.map((waiter) => waiter.text).join(",")}]}`;
-      const { answers } = (await this.#send("/v1/batch", body, this.#checkAgent, deadline)) as { answers?: Reply[] };
+      const sent = this.#send("/v1/batch", body, this.#checkAgent, deadline, keepListening);
+      const { answers } = (await sent) as { answers?: Reply[] };
       if (answers?.length !== waiters.length) {
         throw new WeirError(502, "that is not the decision API; check the url");
       }
-      waiters.forEach((waiter, i) => waiter.resolve(answers[i]));
+      waiters.forEach((waiter, i) => (isOverdue ? this.#free(answers[i]) : waiter.resolve(answers[i])));
     } catch (error) {
-      if (error instanceof WeirError && [400, 413].includes(error.status) && waiters.length > 1) {
+      if (error instanceof WeirError && [400, 413].includes(error.status) && waiters.length > 1 && !isOverdue) {
         // None was judged. One check has spoilt the batch, and is to fail alone.
         await Promise.all(waiters.map((waiter) => this.#run([waiter], new Deadline(this.#timeoutMs))));
       } else {
@@ -138,7 +178,13 @@ export class Transport {
     }
   }
 
-  #send(path: string, body: string, agent: http.Agent, deadline: Deadline): Promise<object> {
+  #free(reply: Reply): void {
+    if ("ticket" in reply) {
+      this.post("/v1/settle", { ticket: reply.ticket }).catch(this.#report);
+    }
+  }
+
+  #send(path: string, body: string, agent: http.Agent, deadline: Deadline, onExpiry: OnExpiry): Promise<object> {
     return new Promise<object>((resolve, reject) => {
       const fail = (cause: Error): void => {
         reject(new UnavailableError(`Weir cannot be reached: ${cause.message || cause.name}`, { cause }));
@@ -155,10 +201,7 @@ export class Transport {
           }
         });
       });
-      deadline.onExpiry = (error) => {
-        reject(error);
-        request.destroy();
-      };
+      deadline.onExpiry = (error) => onExpiry(request, error, reject);
       request.on("error", fail).end(body);
     }).finally(() => deadline.clear());
   }
@@ -166,7 +209,7 @@ export class Transport {
 
 function parse(text: string): { detail?: string } {
   try {
-    return Object(JSON.parse(text));
+    return Object(JSON.parse(text)) as object;
   } catch {
     return {};
   }
