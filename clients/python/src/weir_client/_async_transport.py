@@ -58,7 +58,7 @@ class Transport:
         # A batch ends by the deadline of its first check, so none that is queued behind it waits past its own.
         if ended:
             self._batches.remove(ended)
-        while self._queue and len(self._batches) < MAX_BATCHES_IN_FLIGHT:
+        while self._queue and len(self._batches) < max(1, MAX_BATCHES_IN_FLIGHT - len(self._overdue)):
             task = self.loop.create_task(self._run(take_batch(self._queue)))
             self._batches.add(task)
             task.add_done_callback(self._flush)

@@ -69,7 +69,7 @@ class Transport:
         """Returns a batch for this thread to send, or none once the waiter has its outcome or is out of time."""
 
         def may_send() -> bool:
-            return waiter.queued and self._in_flight < MAX_BATCHES_IN_FLIGHT
+            return waiter.queued and self._in_flight < max(1, MAX_BATCHES_IN_FLIGHT - len(self._overdue))
 
         with self._changed:
             if waiter.queued and waiter not in self._queue:

@@ -12,7 +12,7 @@ Attributes = Mapping[str, object]
 RENEW_EVERY = 10.0
 MAX_BATCHES_IN_FLIGHT = 16
 # A batch that has timed out is listened to for this much longer, since its answer may bring slots to free.
-# While MAX_BATCHES_IN_FLIGHT of them are overdue, no other is sent.
+# It counts as in flight meanwhile. Once all are overdue, other batches fail unsent, one after another.
 LISTEN_ON = 10.0
 BATCH_PATH = "/v1/batch"
 _MAX_BATCH_CHECKS = 100
