@@ -30,7 +30,7 @@ rules:
 // takeSlot starts a stream, and returns a function that hangs up.
 func takeSlot(t *testing.T, app *runningApp) (hangUp func()) {
 	t.Helper()
-	stream, err := get("/stream").open(t, app.url)
+	stream, err := get("/stream").open(t, app.url) //nolint:bodyclose // hangUp closes it
 	if err != nil {
 		t.Fatal(err)
 	}
