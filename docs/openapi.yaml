@@ -35,11 +35,51 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Verdict"}
+        "409":
+          description: The check was not judged. Send it again as needs or needs_body says.
+          content:
+            application/problem+json:
+              schema: {$ref: "#/components/schemas/Problem"}
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/CrossOrigin"}
         "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /v1/batch:
+    post:
+      operationId: batch
+      summary: Judge many checks side by side, each by itself
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Batch"}
+            example: {checks: [{attributes: {user: "42"}}, {attributes: {user: "43"}}]}
+      responses:
+        "200":
+          description: Each check has its answer. One that is bad fails alone.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Answers"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/CrossOrigin"}
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /v1/needs:
+    get:
+      operationId: needs
+      summary: Say what the policy reads of a request and its response
+      responses:
+        "200":
+          description: What a caller has to send.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Needs"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/CrossOrigin"}
         "503": {$ref: "#/components/responses/Unavailable"}
   /v1/settle:
     post:
@@ -150,7 +190,7 @@ components:
     CrossOrigin: {description: A web page sent the request., content: *problem}
     TooSlow: {description: The request took longer than --client-timeout to arrive., content: *problem}
     BadTicket: {description: "The ticket is settled, expired or forged.", content: *problem}
-    TooLarge: {description: The body is over 64 KiB., content: *problem}
+    TooLarge: {description: "The call, or a body that it describes, is over its limit in input-limits.md.", content: *problem}
     Unavailable:
       description: The store, or a service that the policy asks, did not answer. Try again.
       headers:
@@ -200,6 +240,87 @@ components:
           nullable: true
           minimum: 0
           maximum: 86400000
+        request: {$ref: "#/components/schemas/Request"}
+        needs: {description: The version of the Needs that request follows., type: string, nullable: true}
+    Headers:
+      description: By name, in any letter case. An array has the lines of a repeated header.
+      type: object
+      nullable: true
+      additionalProperties:
+        nullable: true
+        oneOf:
+          - {type: string, nullable: true}
+          - {type: array, items: {type: string}}
+    Request:
+      description: The HTTP request that the caller is serving, which Weir reads as its proxy would.
+      type: object
+      nullable: true
+      additionalProperties: false
+      required: [method, url]
+      properties:
+        method: {type: string, minLength: 1}
+        url: {description: "The path and query as sent, or an absolute URL.", type: string, minLength: 1}
+        peer: {description: "The address of the connection, with or without a port.", type: string, nullable: true}
+        headers: {$ref: "#/components/schemas/Headers"}
+        body: &body {description: The body as text. Not with body_base64., type: string, nullable: true}
+        body_base64: &bodyBase64 {description: The body's bytes., type: string, format: byte, nullable: true}
+        body_size:
+          description: The size of a body that is left out, or -1 if it is not known.
+          type: integer
+          format: int64
+          nullable: true
+    Response:
+      description: How the request of a ticket was answered.
+      type: object
+      nullable: true
+      additionalProperties: false
+      required: [status]
+      properties:
+        status: {type: integer, minimum: 100, maximum: 999}
+        headers: {$ref: "#/components/schemas/Headers"}
+        body: *body
+        body_base64: *bodyBase64
+    FinishedResponse:
+      description: What to send to the client of a check's request. An admitted one has only headers.
+      type: object
+      additionalProperties: false
+      required: [headers]
+      properties:
+        headers: {type: object, additionalProperties: {type: string}}
+        status: {description: Present if the request is not to be served., type: integer}
+        body: {type: string}
+        body_base64: {description: In place of a body that is not UTF-8., type: string, format: byte}
+    Needs:
+      description: What the policy reads. An answer has it if its check named another version.
+      type: object
+      additionalProperties: false
+      required: [version, headers, query, body, max_body_bytes, response_headers, response_body]
+      properties:
+        version: {description: Opaque., type: string}
+        headers: {description: "The request's headers to send, in lower case.", type: array, items: {type: string}}
+        query: {description: Whether url has to include the query., type: boolean}
+        body: {description: The fields that rules read of the request's body., type: array, items: {type: string}}
+        max_body_bytes: {description: "The largest such body, or 0 if none is read.", type: integer, format: int64}
+        response_headers: {description: The response's headers to settle with., type: array, items: {type: string}}
+        response_body: {description: The fields that rules read of the response's body., type: array, items: {type: string}}
+    Batch:
+      type: object
+      additionalProperties: false
+      required: [checks]
+      properties:
+        checks: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Check"}}
+    Answers:
+      type: object
+      additionalProperties: false
+      required: [answers]
+      properties:
+        answers:
+          description: What /v1/check would have answered to each check, in the same order.
+          type: array
+          items:
+            oneOf:
+              - {$ref: "#/components/schemas/Verdict"}
+              - {$ref: "#/components/schemas/Problem"}
     Verdict:
       type: object
       additionalProperties: false
@@ -218,6 +339,8 @@ components:
         degraded: {description: The degrade rules that an admitted request did not fit., type: array, items: {type: string}}
         shadowed: {description: The shadow rules that would have refused., type: array, items: {type: string}}
         ticket: {$ref: "#/components/schemas/Ticket"}
+        response: {$ref: "#/components/schemas/FinishedResponse"}
+        needs: {$ref: "#/components/schemas/Needs"}
     Standing:
       type: object
       additionalProperties: false
@@ -235,6 +358,7 @@ components:
       properties:
         ticket: {$ref: "#/components/schemas/Ticket"}
         attributes: {$ref: "#/components/schemas/Attributes"}
+        response: {$ref: "#/components/schemas/Response"}
     Settled:
       type: object
       additionalProperties: false
@@ -271,3 +395,6 @@ components:
         title: {type: string}
         status: {type: integer}
         detail: {description: The cause., type: string}
+        response: {$ref: "#/components/schemas/FinishedResponse"}
+        needs: {$ref: "#/components/schemas/Needs"}
+        needs_body: {description: A rule reads the body that the check left out., type: boolean, enum: [true]}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -30,6 +31,8 @@ import (
 const (
 	maxAttributes = 128
 	maxBodyBytes  = 64 << 10
+	maxBatchBytes = maxBodyBytes + 1<<20
+	maxChecks     = 1000
 	maxWaitMillis = 24 * 60 * 60 * 1000
 )
 
@@ -140,10 +143,60 @@ func (c contract) callAsGateway() {
 	c.call("/v1/auth", "", true, 401, func(r *http.Request) { r.Header.Del("Weir-Token") })
 }
 
-func TestOpenAPIDescribesRealExchanges(t *testing.T) { synctest.Test(t, testExchanges) }
+// callAsMiddleware describes requests and a response, alone and in batches.
+func (c contract) callAsMiddleware() {
+	pol, err := policy.New(policy.Config{Rules: []policy.Rule{
+		{Name: "login", Key: []string{"body.account"}, Limit: weir.MustLimit("1/hour"), Settle: "response.body.rows"},
+	}})
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	c.handler = api.New(pol, "sesame", 0, nil, slog.New(slog.DiscardHandler))
+	c.call("/v1/needs", "", true, 200)
 
-func testExchanges(t *testing.T) {
+	const post = `{"request": {"method": "POST", "url": "/?a=1", "peer": "192.0.2.1", ` +
+		`"headers": {"content-type": "application/json", "a": ["1", "2"], "b": null}`
+	whole := post + `, "body": "{\"account\": \"a\"}"}}`
+	ticket := c.call("/v1/check", whole, true, 200)
+	var checks []string
+	for check, status := range map[string]int{
+		whole:                               429,
+		post + `, "body_size": -1}}`:        409,
+		post + `}, "needs": "none"}`:        409,
+		post + `, "body_base64": "e30="}}`:  400,
+		post + `, "body_size": 100000000}}`: 413,
+	} {
+		c.call("/v1/check", check, true, status)
+		checks = append(checks, check)
+	}
+	c.call("/v1/batch", batchOf(checks...), true, 200)
+	c.call("/v1/batch", batchOf(slices.Repeat([]string{`{}`}, maxChecks)...), true, 200)
+	for _, bad := range []string{`{}`, `{"checks": {}}`, batchOf(slices.Repeat([]string{`{}`}, maxChecks+1)...)} {
+		c.call("/v1/batch", bad, false, 400)
+	}
+	for _, bad := range []string{`{"request": {"url": "/"}}`, post + `, "ip": "::1"}}`, post + `, "body": 1}}`, `{"needs": 1}`} {
+		c.call("/v1/check", bad, false, 400)
+		c.call("/v1/batch", batchOf(bad), false, 200)
+	}
+
+	settlement := fmt.Sprintf(`{"ticket": %q, "response": `, ticket)
+	for _, bad := range []string{`{}`, `{"status": "200"}`, `{"status": 99}`, `{"status": 1000}`} {
+		c.call("/v1/settle", settlement+bad+`}`, false, 400)
+	}
+	c.call("/v1/settle", settlement+`{"status": 200, "headers": {"a": "1"}, "body": "{}", "body_base64": null}}`, true, 200)
+}
+
+func batchOf(checks ...string) string { return `{"checks": [` + strings.Join(checks, ",") + `]}` }
+
+func TestOpenAPIDescribesRealExchanges(t *testing.T) {
 	c := newContract(t)
+	c.callAsMiddleware() // the goroutines of a batch outlive it, so it cannot run in a bubble
+	synctest.Test(t, func(t *testing.T) { testExchanges(t, c.seen) })
+}
+
+func testExchanges(t *testing.T, seen map[string]bool) {
+	c := newContract(t)
+	c.seen = seen
 	ticket := c.call("/v1/check", `{"attributes": {"user": "a", "n": 1.5, "b": true, "z": null}, "rules": null, "peek": false}`, true, 200)
 	c.call("/v1/check", `{"attributes": {"cost": 20}, "force": true, "max_wait_ms": 5}`, true, 200)
 	c.call("/v1/check", `{"rules": ["tokens"]}`, true, 429)
@@ -170,11 +223,20 @@ func testExchanges(t *testing.T) {
 			c.call(path, bad, false, 400)
 		}
 	}
-	for path, body := range map[string]string{"/v1/check": `{}`, "/v1/settle": bare, "/v1/renew": bare} {
+	for path, body := range map[string]string{
+		"/v1/check": `{}`, "/v1/batch": batchOf(), "/v1/settle": bare, "/v1/renew": bare, "/v1/needs": "",
+	} {
 		c.call(path, body, true, 401, func(r *http.Request) { r.Header.Del("Authorization") })
 		c.call(path, body, true, 403, func(r *http.Request) { r.Header.Set("Origin", "http://other.test") })
+		if body == "" {
+			continue
+		}
 		c.call(path, body, true, 408, func(r *http.Request) { r.Body = io.NopCloser(iotest.ErrReader(os.ErrDeadlineExceeded)) })
-		c.call(path, body+strings.Repeat(" ", maxBodyBytes), true, 413)
+		most := maxBodyBytes
+		if path == "/v1/batch" {
+			most = maxBatchBytes
+		}
+		c.call(path, body+strings.Repeat(" ", most), true, 413)
 	}
 	c.callAsGateway()
 	c.call("/healthz", "", true, 200)
@@ -191,9 +253,11 @@ func testExchanges(t *testing.T) {
 			}
 		}
 	}
-	for field := range c.doc.Components.Schemas["Verdict"].Value.Properties {
-		if !c.seen[field] {
-			t.Errorf("no verdict had %s", field)
+	for _, schema := range []string{"Verdict", "Problem", "Needs"} {
+		for field := range c.doc.Components.Schemas[schema].Value.Properties {
+			if !c.seen[field] {
+				t.Errorf("no %s had %s", schema, field)
+			}
 		}
 	}
 }

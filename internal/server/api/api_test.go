@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,6 +16,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/scalar"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/policy/policyfile"
 )
 
 func newAPI(t testing.TB, token string, config policy.Config) http.Handler {
@@ -25,6 +28,19 @@ func newAPI(t testing.TB, token string, config policy.Config) http.Handler {
 	return New(pol, token, 0, func() error { return nil }, slog.New(slog.DiscardHandler))
 }
 
+func parsed(t testing.TB, yaml string, opts ...policy.Option) *policy.Policy {
+	t.Helper()
+	pol, err := policyfile.Parse("policy.yaml", []byte(yaml), opts...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return pol
+}
+
+func apiOf(policies policy.Provider) http.Handler {
+	return New(policies, "", 0, func() error { return nil }, slog.New(slog.DiscardHandler))
+}
+
 func limitedTo(limit string) policy.Config { return policy.SingleLimit(weir.MustLimit(limit)) }
 
 func serve(h http.Handler, r *http.Request) *httptest.ResponseRecorder {
@@ -33,8 +49,37 @@ func serve(h http.Handler, r *http.Request) *httptest.ResponseRecorder {
 	return w
 }
 
-func newCheck(body string) *http.Request {
-	return httptest.NewRequest(http.MethodPost, "/v1/check", strings.NewReader(body))
+func newPost(path, body string) *http.Request {
+	return httptest.NewRequest(http.MethodPost, path, strings.NewReader(body))
+}
+
+func newCheck(body string) *http.Request { return newPost("/v1/check", body) }
+
+// An answer is a verdict or a problem, as a caller reads it.
+type answer struct {
+	Allowed   bool
+	Limits    []struct{ Used int }
+	Ticket    string
+	Status    int
+	Detail    string
+	Needs     *needs
+	NeedsBody bool `json:"needs_body"`
+	Response  struct {
+		Status     int
+		Headers    map[string]string
+		Body       string
+		BodyBase64 []byte `json:"body_base64"`
+	}
+}
+
+// ask wants the status, and returns the JSON that came with it.
+func ask[T any](t testing.TB, h http.Handler, r *http.Request, status int) (got T) {
+	t.Helper()
+	w := serve(h, r)
+	if err := json.Unmarshal(w.Body.Bytes(), &got); err != nil || w.Code != status {
+		t.Fatalf("got %d %.500s, want %d: %v", w.Code, w.Body, status, err)
+	}
+	return got
 }
 
 // expect posts body, and wants the status and a fragment of the answer.
@@ -109,7 +154,10 @@ func withAttributes(n int) string {
 	return `{"attributes":{"key":"k"` + b.String() + `}}`
 }
 
-const open = `{"attributes":{"key":"k"`
+const (
+	open = `{"attributes":{"key":"k"`
+	get  = open + `},"request":{"method":"GET","url":"/"`
+)
 
 var badRequests = []struct{ body, cause string }{
 	{"", "empty"},
@@ -150,6 +198,16 @@ var badRequests = []struct{ body, cause string }{
 	{open + `},"max_wait_ms":86400001}`, "from 0 to 86400000"},
 	{open + `},"max_wait_ms":"5"}`, "max_wait_ms"},
 	{open + `},"max_wait_ms":9223372036854775807}`, "max_wait_ms"},
+	{open + `},"needs":1}`, "needs must be the version"},
+	{open + `},"request":"/"}`, "request takes"},
+	{open + `},"request":{"url":"/"}}`, "a method and a url"},
+	{get + `,"ip":"192.0.2.1"}}`, "request takes"},
+	{get + `,"headers":{"a":1}}}`, "request takes"},
+	{get + `,"headers":{"a":"1","a":"2"}}}`, `\"a\" is given twice`},
+	{get + `,"body_base64":"%"}}`, "request takes"},
+	{get + `,"body":"","body_base64":""}}`, "send one"},
+	{open + `},"request":{"method":"GET","url":"/%"}}`, "URI is malformed"},
+	{open + `},"request":{"method":"GET","url":"/a#b"}}`, "URI is malformed"},
 }
 
 func TestBadRequestsNameTheCauseAndChargeNothing(t *testing.T) {
@@ -194,7 +252,10 @@ func TestOnlyAuthorizedCallersCharge(t *testing.T) {
 
 func TestRoutes(t *testing.T) {
 	h := newAPI(t, "sesame", limitedTo("1/hour"))
-	for route, want := range map[string]int{"GET /healthz": 200, "HEAD /healthz": 200, "PUT /healthz": 405, "GET /v1/check": 405, "POST /": 404} {
+	for route, want := range map[string]int{
+		"GET /healthz": 200, "HEAD /healthz": 200, "PUT /healthz": 405, "GET /v1/check": 405, "POST /": 404,
+		"GET /v1/needs": 401, "POST /v1/needs": 405, "POST /v1/batch": 401, "GET /v1/batch": 405,
+	} {
 		method, path, _ := strings.Cut(route, " ")
 		if w := serve(h, httptest.NewRequest(method, path, nil)); w.Code != want {
 			t.Errorf("%s: got %d, want %d", route, w.Code, want)
@@ -205,6 +266,7 @@ func TestRoutes(t *testing.T) {
 // FuzzDecode holds what decode accepts against encoding/json's reading of it.
 func FuzzDecode(f *testing.F) {
 	f.Add(`{"attributes":{"Path":"/a\n","n":-1e3,"b":true,"z":null},"rules":["a"],"peek":true,"force":false,"max_wait_ms":5}`)
+	f.Add(get + `,"peer":"::1","headers":{"a":"1","b":["2","3"],"c":null},"body_base64":"e30=","body_size":-1},"needs":"x"}`)
 	for _, bad := range badRequests {
 		f.Add(bad.body[:min(len(bad.body), 100)])
 	}
@@ -217,6 +279,8 @@ func FuzzDecode(f *testing.F) {
 			Attributes  map[string]any
 			Rules       []string
 			Peek, Force bool
+			Needs       string
+			Request     *referenceRequest
 		}
 		body = strings.TrimPrefix(body, "\ufeff")
 		reference := json.NewDecoder(strings.NewReader(body))
@@ -226,6 +290,12 @@ func FuzzDecode(f *testing.F) {
 		}
 		if len(got.Attributes) != len(want.Attributes) || fmt.Sprint(got.Rules, got.Peek, got.Force) != fmt.Sprint(want.Rules, want.Peek, want.Force) {
 			t.Fatalf("got %+v, want %+v", got, want)
+		}
+		if got.Needs != want.Needs || (got.Request == nil) != (want.Request == nil) {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+		if want.Request != nil && !want.Request.equals(got.Request) {
+			t.Fatalf("got %+v, want %+v", got.Request, want.Request)
 		}
 		for name, value := range want.Attributes {
 			switch v := value.(type) {
@@ -239,6 +309,25 @@ func FuzzDecode(f *testing.F) {
 			}
 		}
 	})
+}
+
+type referenceRequest struct {
+	Method, URL, Peer, Body string
+	Headers                 map[string]any
+	BodyBase64              []byte `json:"body_base64"`
+	BodySize                int64  `json:"body_size"`
+}
+
+func (r *referenceRequest) equals(d *describedRequest) bool {
+	sameLines := func(got headerLines, want any) bool {
+		lines, isArray := want.([]any)
+		if !isArray && want != nil {
+			lines = []any{want}
+		}
+		return slices.EqualFunc(got, lines, func(g string, w any) bool { return w == g || w == nil && g == "" })
+	}
+	return d.Method == r.Method && d.URL == r.URL && d.Peer == r.Peer && d.BodySize == r.BodySize &&
+		string(d.content()) == r.Body+string(r.BodyBase64) && maps.EqualFunc(d.Headers, r.Headers, sameLines)
 }
 
 type discard http.Header

@@ -49,6 +49,13 @@ func (m *message) header() http.Header {
 	return h
 }
 
+func (m *message) validate() error {
+	if m.Body != nil && m.BodyBase64 != nil {
+		return errors.New("there are both body and body_base64; send one")
+	}
+	return nil
+}
+
 // content returns the body, or nil if none is given.
 func (m *message) content() []byte {
 	if m.Body != nil {
@@ -86,13 +93,10 @@ type describedRequest struct {
 }
 
 func (d *describedRequest) validate() error {
-	switch {
-	case d.Method == "" || d.URL == "":
+	if d.Method == "" || d.URL == "" {
 		return errors.New("request needs a method and a url")
-	case d.Body != nil && d.BodyBase64 != nil:
-		return errors.New("request has both body and body_base64; send one")
 	}
-	return nil
+	return d.message.validate()
 }
 
 // rebuild returns the request as a server would have read it, even with an error.
@@ -121,6 +125,13 @@ func (d *describedRequest) isBodyPending() bool {
 type describedResponse struct {
 	message `json:",inline"`
 	Status  int `json:"status"`
+}
+
+func (d *describedResponse) validate() error {
+	if d.Status < 100 || d.Status > 999 {
+		return errors.New("response needs a status from 100 to 999")
+	}
+	return d.message.validate()
 }
 
 // read returns the response as rules see it. fields are those that they may want of its body.

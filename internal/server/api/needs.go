@@ -15,6 +15,7 @@ import (
 type needs struct {
 	// Version has a short digest of each thing that a check has to include.
 	// So any server can tell whether a caller that followed other needs has sent enough.
+	// After "~" comes a digest of the rest, so that a caller hears of any change.
 	Version         string   `json:"version"`
 	Headers         []string `json:"headers"`
 	Query           bool     `json:"query"`
@@ -58,12 +59,16 @@ func newNeeds(pol *policy.Policy, maxBody int64) *needs {
 		included = append(included, "?")
 	}
 	for i, name := range included {
-		sum := sha256.Sum256([]byte(name))
-		included[i] = base64.RawURLEncoding.EncodeToString(sum[:3])
+		included[i] = digest([]byte(name))
 	}
-	n.Version = strings.Join(included, ".")
+	n.Version = strings.Join(included, ".") + "~" + digest(appendJSON(nil, n))
 	n.text = appendJSON(nil, n)
 	return n
+}
+
+func digest(text []byte) string {
+	sum := sha256.Sum256(text)
+	return base64.RawURLEncoding.EncodeToString(sum[:3])
 }
 
 func (n *needs) add(a *policy.Attribute) {
@@ -100,8 +105,13 @@ func lowerCaseSet(names []string) []string {
 
 // areMetBy reports whether a check that followed the needs of some version includes all of these.
 func (n *needs) areMetBy(version string) bool {
-	followed := strings.Split(version, ".")
-	return !slices.ContainsFunc(strings.Split(n.Version, "."), func(need string) bool { return !slices.Contains(followed, need) })
+	followed := includedBy(version)
+	return !slices.ContainsFunc(includedBy(n.Version), func(need string) bool { return !slices.Contains(followed, need) })
+}
+
+func includedBy(version string) []string {
+	digests, _, _ := strings.Cut(version, "~")
+	return strings.Split(digests, ".")
 }
 
 // appendTo adds the member "needs" to the JSON object that b ends with.

@@ -31,7 +31,9 @@ func TestOpenAPIHasEveryCallAndField(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	bodies := map[string]payload{"/v1/check": new(checkBody), "/v1/settle": new(settleBody), "/v1/renew": new(renewBody)}
+	bodies := map[string]payload{
+		"/v1/check": new(checkBody), "/v1/batch": new(batchBody), "/v1/settle": new(settleBody), "/v1/renew": new(renewBody),
+	}
 	for path := range newAPI(t, "", limitedTo("1/s")).(*api).posts {
 		item, ok := doc.Paths[path]
 		if !ok {

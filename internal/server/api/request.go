@@ -96,6 +96,13 @@ func (*settleBody) help() (fields, example string) {
 	return "ticket, attributes, response", `{"ticket": "...", "attributes": {"response.status": 200}}`
 }
 
+func (b *settleBody) validate() error {
+	if err := b.renewBody.validate(); err != nil || b.Response == nil {
+		return err
+	}
+	return b.Response.validate()
+}
+
 // expectations has, by field, the error for a value of the wrong type.
 var expectations = map[string]string{
 	"":            "the body must be a JSON object",

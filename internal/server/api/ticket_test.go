@@ -1,10 +1,9 @@
 package api
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -24,19 +23,14 @@ func newTicketAPI(t *testing.T) http.Handler {
 
 func ticketFor(t *testing.T, h http.Handler, body string) string {
 	t.Helper()
-	var answer struct{ Ticket string }
-	if w := serve(h, newCheck(body)); w.Code != 200 || json.Unmarshal(w.Body.Bytes(), &answer) != nil {
-		t.Fatalf("%s: got %d %s", body, w.Code, w.Body)
-	}
-	return answer.Ticket
+	return ask[answer](t, h, newCheck(body), 200).Ticket
 }
 
 // present posts a ticket and the fields in more, and wants the status.
 func present(t *testing.T, h http.Handler, path, ticket, more string, status int) {
 	t.Helper()
-	body := strings.NewReader(fmt.Sprintf(`{"ticket": %q%s}`, ticket, more))
-	if w := serve(h, httptest.NewRequest(http.MethodPost, path, body)); w.Code != status {
-		t.Errorf("%s%s: got %d %swant %d", path, more, w.Code, w.Body, status)
+	if w := serve(h, newPost(path, fmt.Sprintf(`{"ticket": %q%s}`, ticket, more))); w.Code != status {
+		t.Errorf("%s%.200s: got %d %swant %d", path, more, w.Code, w.Body, status)
 	}
 }
 
@@ -103,4 +97,56 @@ func TestAnUnreadableCostLeavesTheTicketOpen(t *testing.T) {
 
 func TestADetailIsOnlyTheCause(t *testing.T) {
 	expect(t, newTicketAPI(t), `{"rules": ["other"]}`, 400, `"detail":"the policy has no rule named`)
+}
+
+func TestSettlingByResponse(t *testing.T) {
+	const (
+		rules = `rules:
+  - {name: tokens, limit: 100/month, cost: 10, settle: [response.header.x-rows, response.body.rows],
+     refund_if: {response.status: 5xx}}
+  - {name: slot, limit: 1 concurrent}`
+		ok     = `, "response": {"status": 200, `
+		asJSON = ok + `"headers": {"content-type": "application/json"}, `
+	)
+	for more, used := range map[string]int{
+		ok + `"headers": {"X-Rows": "3"}}`:                                                                3,
+		ok + `"headers": {"x-rows": ["4"]}}`:                                                              4,
+		asJSON + `"body": "{\"rows\": 5}"}`:                                                               5,
+		asJSON + `"body_base64": "eyJyb3dzIjo2fQ=="}`:                                                     6,
+		asJSON + `"body": "{\"pad\": \"` + strings.Repeat("x", 2*maxCallBytes) + `\", \"rows\": 7}"}`:     7,
+		ok + `"headers": {"x-rows": "3"}}, "attributes": {"response.header.x-rows": 8}`:                   8,
+		`, "response": {"status": 503}`:                                                                   0,
+		`, "response": {"status": 200}`:                                                                   10,
+		ok + `"headers": {"content-type": "application/json", "content-encoding": "other"}, "body": "?"}`: 10,
+	} {
+		h := apiOf(parsed(t, rules))
+		present(t, h, "/v1/settle", ticketFor(t, h, `{}`), more, 200)
+		expect(t, h, peekTokens, 200, fmt.Sprintf(`"used":%d,`, used))
+		expect(t, h, `{"rules": ["slot"]}`, 200, `"used":1,`)
+	}
+}
+
+func TestABadResponseLeavesTheTicketOpen(t *testing.T) {
+	h := newTicketAPI(t)
+	ticket := ticketFor(t, h, `{}`)
+	for _, bad := range []string{`200`, `{}`, `{"status": 2}`, `{"status": 200, "body": "", "body_base64": ""}`} {
+		present(t, h, "/v1/settle", ticket, `, "response": `+bad, 400)
+	}
+	present(t, h, "/v1/settle", ticket, `, "response": {"status": 200, "body": "`+strings.Repeat("x", maxCallBytes)+`"}`, 413)
+	present(t, h, "/v1/settle", ticket, `, "response": {"status": 200}`, 200)
+}
+
+func TestACallerThatHasHungUpFreesItsSlots(t *testing.T) {
+	for path, body := range map[string]string{"/v1/check": `{}`, "/v1/batch": batchOf(`{}`, `{"peek": 1}`)} {
+		ctx, hangUp := context.WithCancel(t.Context())
+		h := apiOf(parsed(t, `rules:
+  - {name: tokens, limit: 100/month, cost: 10, settle: tokens}
+  - {name: slot, limit: 1 concurrent}`, policy.WithObserver(policy.Observer{HoldOpened: hangUp})))
+		serve(h, newPost(path, body).WithContext(ctx))
+		expect(t, h, peekTokens, 200, `"used":10,`)
+
+		ask[any](t, h, newPost(path, body), 200) // this caller stays, and so does its slot
+		expect(t, h, peekTokens, 200, `"used":20,`)
+		expect(t, h, `{}`, 429, `"refused_by":"slot"`)
+	}
 }
