@@ -40,7 +40,9 @@ rules:
 		h := apiOf(parsed(t, rules))
 		n := needsAt(t, h)
 		enforce := weirhttp.Enforce(parsed(t, rules), weirhttp.WithLogger(slog.New(slog.DiscardHandler)))
-		middleware := enforce(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(204) }))
+		middleware := enforce(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusNoContent)
+		}))
 		for _, c := range []struct {
 			target, headers, body string
 			status                int
