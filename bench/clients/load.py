@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 import limits
 import limits.aio.storage
 import limits.aio.strategies
-
 from weir_client import AsyncClient
 
 who, url, rules, callers, seconds = sys.argv[1:]

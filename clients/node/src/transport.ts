@@ -1,15 +1,12 @@
-import http from "node:http";
-import https from "node:https";
-
 import { UnavailableError, WeirError } from "./errors.js";
+import { HttpClient, type HttpConnection, type HttpResponse } from "./http.js";
 import type { Check, Reply } from "./protocol.js";
 
 // A batch is small enough that Weir works on one while this process reads another.
-const MAX_BATCH_CHECKS = 100;
+const MAX_BATCH_CHECKS = 128;
 const MAX_BATCH_CHARS = 256 * 1024;
 const MAX_BATCHES_IN_FLIGHT = 16;
 const MAX_CHECK_CHARS = 64 * 1024; // Weir's own limit, which leaves out a request's body
-const IDLE_MS = 30_000; // a check sent just as Weir closes an idle connection would pass unjudged
 const LATE_TIMER_MS = 20;
 
 interface Waiter {
@@ -24,11 +21,11 @@ interface Batch {
   deadline: Deadline;
 }
 
-type OnExpiry = (request: http.ClientRequest, error: Error, reject: (error: Error) => void) => void;
+type OnExpiry = (connection: HttpConnection, error: Error, reject: (error: Error) => void) => void;
 
-const abort: OnExpiry = (request, error, reject) => {
+const abort: OnExpiry = (connection, error, reject) => {
   reject(error);
-  request.destroy();
+  connection.destroy();
 };
 
 /** A timeout that leaves out one stretch in which the event loop was blocked, since that is not Weir's fault. */
@@ -56,35 +53,26 @@ class Deadline {
 
 /** Calls the decision API. No call that Weir may have acted on is ever sent twice. */
 export class Transport {
-  readonly #url: string;
-  readonly #headers: Record<string, string> = { "content-type": "application/json" };
-  readonly #request: typeof http.request;
-  // Checks have their own connections, so that they never queue behind settlements.
-  readonly #checkAgent: http.Agent;
-  readonly #otherAgent: http.Agent;
+  readonly #http: HttpClient;
   readonly #timeoutMs: number;
   readonly #report: (error: Error) => void;
   #queue: Batch[] = [];
   #inFlight = 0;
   // Batches that have timed out. They stay in flight, since a late answer may bring slots that nobody else can free.
-  readonly #overdue = new Set<http.ClientRequest>();
+  readonly #overdue = new Set<HttpConnection>();
   #isProbing = false;
 
   constructor(url: string, token: string | undefined, timeoutMs: number, report: (error: Error) => void) {
     if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) {
       throw new TypeError("weir-client: url must be that of the decision API, such as http://127.0.0.1:8081");
     }
-    const protocol = /^https/i.test(url) ? https : http;
-    this.#url = url.replace(/\/+$/, "");
-    this.#request = protocol.request;
-    this.#checkAgent = new protocol.Agent({ keepAlive: true, timeout: IDLE_MS });
-    this.#otherAgent = new protocol.Agent({ keepAlive: true, timeout: IDLE_MS, maxSockets: 64 });
+    if (token && !/^[ -~]*$/.test(token.trim())) {
+      throw new TypeError("weir-client: the token must be printable ASCII");
+    }
+    const authorization = token ? `Authorization: Bearer ${token.trim()}\r\n` : "";
+    this.#http = new HttpClient(new URL(url), `Content-Type: application/json\r\n${authorization}`);
     this.#timeoutMs = timeoutMs;
     this.#report = report;
-    if (token) {
-      this.#headers.authorization = `Bearer ${token.trim()}`;
-      http.validateHeaderValue("authorization", this.#headers.authorization);
-    }
   }
 
   /** Sends a check, in one batch with those that are made in the same turn of the event loop. */
@@ -104,12 +92,12 @@ export class Transport {
 
   /** Makes any other call. */
   async post(path: string, body: object): Promise<void> {
-    await this.#send(path, JSON.stringify(body), this.#otherAgent, new Deadline(this.#timeoutMs), abort);
+    await this.#send(path, JSON.stringify(body), new Deadline(this.#timeoutMs), abort);
   }
 
   close(): void {
-    this.#checkAgent.destroy();
-    this.#otherAgent.destroy();
+    this.#http.close();
+    this.#overdue.forEach((connection) => connection.destroy());
   }
 
   #openBatch(): Batch {
@@ -145,35 +133,38 @@ export class Transport {
   async #probe(): Promise<void> {
     const overdue = [...this.#overdue];
     try {
-      await this.#send("/v1/batch", '{"checks":[]}', this.#checkAgent, new Deadline(this.#timeoutMs), abort);
-      setTimeout(() => overdue.forEach((request) => this.#overdue.has(request) && request.destroy()), this.#timeoutMs).unref();
+      await this.#send("/v1/batch", '{"checks":[]}', new Deadline(this.#timeoutMs), abort);
+      setTimeout(() => overdue.forEach((stuck) => this.#overdue.has(stuck) && stuck.destroy()), this.#timeoutMs).unref();
     } catch {
       // The next timeout is reported, and probes again.
     }
   }
 
   async #run(waiters: Waiter[], deadline: Deadline): Promise<void> {
-    let isOverdue = false;
-    const keepListening: OnExpiry = (request, error) => {
-      isOverdue = true;
-      this.#overdue.add(request.once("close", () => this.#overdue.delete(request)));
-      request.socket?.unref();
+    let overdue: HttpConnection | undefined;
+    const keepListening: OnExpiry = (connection, error) => {
+      overdue = connection;
+      this.#overdue.add(connection);
       this.#giveUp(waiters, error);
     };
     try {
       const body = `{"checks":[${waiters.map((waiter) => waiter.text).join(",")}]}`;
-      const sent = this.#send("/v1/batch", body, this.#checkAgent, deadline, keepListening);
+      const sent = this.#send("/v1/batch", body, deadline, keepListening);
       const { answers } = (await sent) as { answers?: Reply[] };
       if (answers?.length !== waiters.length) {
         throw new WeirError(502, "that is not the decision API; check the url");
       }
-      waiters.forEach((waiter, i) => (isOverdue ? this.#free(answers[i]) : waiter.resolve(answers[i])));
+      waiters.forEach((waiter, i) => (overdue ? this.#free(answers[i]) : waiter.resolve(answers[i])));
     } catch (error) {
-      if (error instanceof WeirError && [400, 413].includes(error.status) && waiters.length > 1 && !isOverdue) {
+      if (error instanceof WeirError && [400, 413].includes(error.status) && waiters.length > 1 && !overdue) {
         // None was judged. One check has spoilt the batch, and is to fail alone.
         await Promise.all(waiters.map((waiter) => this.#run([waiter], new Deadline(this.#timeoutMs))));
       } else {
         waiters.forEach((waiter) => waiter.reject(error as Error));
+      }
+    } finally {
+      if (overdue) {
+        this.#overdue.delete(overdue);
       }
     }
   }
@@ -184,26 +175,19 @@ export class Transport {
     }
   }
 
-  #send(path: string, body: string, agent: http.Agent, deadline: Deadline, onExpiry: OnExpiry): Promise<object> {
-    return new Promise<object>((resolve, reject) => {
-      const fail = (cause: Error): void => {
+  async #send(path: string, body: string, deadline: Deadline, onExpiry: OnExpiry): Promise<object> {
+    const { connection, response } = this.#http.post(path, body);
+    const { status, text } = await new Promise<HttpResponse>((resolve, reject) => {
+      deadline.onExpiry = (error) => onExpiry(connection, error, reject);
+      response.then(resolve, (cause: Error) => {
         reject(new UnavailableError(`Weir cannot be reached: ${cause.message || cause.name}`, { cause }));
-      };
-      const request = this.#request(this.#url + path, { method: "POST", headers: this.#headers, agent }, (response) => {
-        const chunks: Buffer[] = [];
-        response.on("data", (chunk: Buffer) => chunks.push(chunk)).on("error", fail);
-        response.on("end", () => {
-          const json = parse(Buffer.concat(chunks).toString());
-          if (response.statusCode === 200) {
-            resolve(json);
-          } else {
-            reject(new WeirError(response.statusCode ?? 0, json.detail ?? "that is not the decision API; check the url"));
-          }
-        });
       });
-      deadline.onExpiry = (error) => onExpiry(request, error, reject);
-      request.on("error", fail).end(body);
     }).finally(() => deadline.clear());
+    const json = parse(text);
+    if (status !== 200) {
+      throw new WeirError(status, json.detail ?? "that is not the decision API; check the url");
+    }
+    return json;
   }
 }
 

@@ -53,13 +53,17 @@ func (a *api) batch(w http.ResponseWriter, r *http.Request) error {
 	var running sync.WaitGroup
 	running.Add(len(body.Checks))
 	for i, text := range body.Checks {
-		checkWorkers.start(func() {
+		run := func() {
 			defer running.Done()
 			replies[i] = c.checkText(r.Context(), text, buffers[i*usualReply:][:0:usualReply])
-		})
+		}
+		if i < len(body.Checks)-1 {
+			checkWorkers.start(run)
+		} else {
+			run() // so that a lone check wakes no other goroutine
+		}
 	}
 	running.Wait()
-	c.freeIfAbandoned(r.Context(), replies...)
 
 	text := append(make([]byte, 0, len(buffers)), `{"answers":[`...)
 	for i, reply := range replies {

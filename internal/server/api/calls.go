@@ -19,7 +19,6 @@ func (a *api) check(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	reply := c.check(r.Context(), &body, make([]byte, 0, 256))
-	c.freeIfAbandoned(r.Context(), reply)
 	if reply.retryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.FormatInt(roundup.RetrySeconds(reply.retryAfter), 10))
 	}

@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"runtime"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/exchange"
@@ -33,7 +30,6 @@ type reply struct {
 	status     int
 	retryAfter time.Duration
 	text       []byte // a verdict if the status is 200 or 429, and otherwise a problem
-	ticket     string
 }
 
 // check judges one check, and appends the text of its reply to buffer.
@@ -75,13 +71,12 @@ func (c checker) judge(ctx context.Context, body *checkBody, buffer []byte) repl
 		return c.failed(ctx, err, described, buffer)
 	}
 	defer x.End()
-	ticket, err := x.Verdict.Ticket(ctx) // the verdict keeps it too, for its JSON
-	if err != nil {
+	if _, err := x.Verdict.Ticket(ctx); err != nil { // the verdict keeps it, for its JSON
 		x.Cancel(ctx) // nobody could ever settle it
 		return c.failed(ctx, err, described, buffer)
 	}
 	answer := x.Answer()
-	r := reply{http.StatusOK, answer.RetryAfter, x.Verdict.AppendJSON(buffer), ticket}
+	r := reply{http.StatusOK, answer.RetryAfter, x.Verdict.AppendJSON(buffer)}
 	if answer.Kind != exchange.Admitted {
 		r.status = http.StatusTooManyRequests // the text says why; a rule's own status is for the caller's client
 	}
@@ -92,25 +87,6 @@ func (c checker) judge(ctx context.Context, body *checkBody, buffer []byte) repl
 }
 
 var noAttributes = attributes{}
-
-// freeIfAbandoned settles the tickets of a caller that has hung up, as one does after its timeout while this
-// process is frozen. Their slots would otherwise stay taken until they expire. The estimates stand.
-func (c checker) freeIfAbandoned(ctx context.Context, replies ...reply) {
-	if !slices.ContainsFunc(replies, func(r reply) bool { return r.ticket != "" }) {
-		return
-	}
-	runtime.Gosched() // lets the server notice a connection that was closed before the call was read
-	if ctx.Err() == nil {
-		return
-	}
-	var settling sync.WaitGroup
-	for _, r := range replies {
-		if r.ticket != "" {
-			settling.Go(func() { _ = c.decider.Policy.Settle(context.Background(), r.ticket, nil) }) // or else they expire
-		}
-	}
-	settling.Wait()
-}
 
 // failed returns the reply to a check that was not judged. described is its request, or nil.
 func (c checker) failed(ctx context.Context, err error, described *http.Request, buffer []byte) reply {

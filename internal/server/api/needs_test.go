@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/policyaccess"
 	"github.com/weir/weir/policy"
 )
 
@@ -103,6 +104,7 @@ func TestNeedsBodyChargesAndCountsNothing(t *testing.T) {
 			decisions := 0
 			pol := parsed(t, `rules:
   - {name: all, limit: 9/month}
+  - {name: skipped, limit: 9/month, key: user, on_missing: skip, action: shadow}
   - {name: login, limit: 1/month, `+fields+`}`,
 				policy.WithObserver(policy.Observer{Decided: func(*policy.Verdict, error, time.Duration) { decisions++ }}))
 			h := apiOf(pol)
@@ -113,8 +115,8 @@ func TestNeedsBodyChargesAndCountsNothing(t *testing.T) {
 			}
 			whole := login(`,"body":"{\"account\":\"a\"}"`)
 			expect(t, h, whole, 200, `"rule":"all","limit":9,"used":1,`)
-			if decisions != 1 {
-				t.Errorf("one request counts as %d decisions", decisions)
+			if skips := policyaccess.Of(pol).Skips("skipped"); decisions != 1 || skips != 1 {
+				t.Errorf("one request counts as %d decisions and %d skips", decisions, skips)
 			}
 			if strings.Contains(fields, "shadow") {
 				expect(t, h, whole, 200, `"shadowed":["login"]`)

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -134,19 +133,4 @@ func TestABadResponseLeavesTheTicketOpen(t *testing.T) {
 	}
 	present(t, h, "/v1/settle", ticket, `, "response": {"status": 200, "body": "`+strings.Repeat("x", maxCallBytes)+`"}`, 413)
 	present(t, h, "/v1/settle", ticket, `, "response": {"status": 200}`, 200)
-}
-
-func TestACallerThatHasHungUpFreesItsSlots(t *testing.T) {
-	for path, body := range map[string]string{"/v1/check": `{}`, "/v1/batch": batchOf(`{}`, `{"peek": 1}`)} {
-		ctx, hangUp := context.WithCancel(t.Context())
-		h := apiOf(parsed(t, `rules:
-  - {name: tokens, limit: 100/month, cost: 10, settle: tokens}
-  - {name: slot, limit: 1 concurrent}`, policy.WithObserver(policy.Observer{HoldOpened: hangUp})))
-		serve(h, newPost(path, body).WithContext(ctx))
-		expect(t, h, peekTokens, 200, `"used":10,`)
-
-		ask[any](t, h, newPost(path, body), 200) // this caller stays, and so does its slot
-		expect(t, h, peekTokens, 200, `"used":20,`)
-		expect(t, h, `{}`, 429, `"refused_by":"slot"`)
-	}
 }
