@@ -30,6 +30,9 @@ func (b *Batch) KeepAlive() {
 // SetCost sets the true cost of the i-th check, for Settle. It does not apply to a concurrency limit.
 func (b *Batch) SetCost(i int, cost int64) { b.entries[i].trueCost = cost }
 
+// TrueCost returns what SetCost has set for the i-th check, or else its Cost.
+func (b *Batch) TrueCost(i int) int64 { return b.entries[i].trueCost }
+
 // Settle frees the concurrency slots and corrects each charge to its true cost. Upward that
 // is debt; downward it returns only what of the charge is still in the state.
 // Only the first Settle or Cancel counts, and both work even if their context has ended.

@@ -32,6 +32,14 @@ type Config struct {
 	// Shed, if set, turns requests away while the service is overloaded; see [Request.Shed].
 	// Give the next version of a policy the same one, to keep what it has learned.
 	Shed *shed.Shedder
+	// Alerts says where a server sends the events of rules that have AlertAt.
+	Alerts *Alerts
+}
+
+// Alerts is a receiver of Standard Webhooks.
+type Alerts struct {
+	URL    string
+	Secret string // signs each event; "whsec_" and base64, or any other text
 }
 
 // A Resolver supplies a family of attributes from the value of another. A value
@@ -127,6 +135,10 @@ type Rule struct {
 	Response *Response
 	// HideHeaders keeps the rule's numbers from the client.
 	HideHeaders bool
+	// History is for how long a server keeps each caller's use of the rule. If it is 0, none is kept.
+	History time.Duration
+	// AlertAt lists the percentages of a window or a quota at which a server sends an event to Config.Alerts.
+	AlertAt []float64
 }
 
 // Action says what a rule does with a request that does not fit it.

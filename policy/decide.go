@@ -69,11 +69,16 @@ func (p *Policy) Decide(ctx context.Context, src Source, req Request) (*Verdict,
 		return nil, err
 	}
 	if !req.Peek {
-		for _, name := range v.Skipped {
-			p.byName[name].skips.Add(1)
-		}
+		p.countSkips(v.Skipped)
+		p.countSkips(v.shadowsSkipped)
 	}
 	return v, nil
+}
+
+func (p *Policy) countSkips(rules []string) {
+	for _, name := range rules {
+		p.byName[name].skips.Add(1)
+	}
 }
 
 func (p *Policy) judge(ctx context.Context, v *Verdict, req *Request) error {
@@ -161,8 +166,8 @@ func (p *Policy) gather(v *Verdict, req *Request) error {
 				v.add(r, key, cost, req.MaxWait)
 			case !r.shadow:
 				v.Skipped = append(v.Skipped, r.Name)
-			case !req.Peek:
-				r.skips.Add(1)
+			default:
+				v.shadowsSkipped = append(v.shadowsSkipped, r.Name)
 			}
 		}
 		if r.shadow && !errors.Is(q.err, policyaccess.ErrBodyPending) {
@@ -217,7 +222,7 @@ func (v *Verdict) add(r *rule, key string, cost int64, maxWait time.Duration) {
 	v.Limits = append(v.Limits, Standing{})
 	s := &v.Limits[len(v.Limits)-1]
 	s.Rule, s.Index, s.Key, s.Cost, s.Action, s.Overridden = r.Name, r.index, key, cost, r.Action, overriding != nil
-	s.estimated = estimated
+	s.estimated, s.Identified = estimated, r.History > 0 && r.identifies(q)
 }
 
 // addChecks gives v the caller's own checks.

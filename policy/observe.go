@@ -21,6 +21,8 @@ type Observer struct {
 	// HoldOpened hears of an admitted request that has concurrency slots to free or a charge to
 	// correct, and HoldSettled of its end. A ticket is settled at any node, or never.
 	HoldOpened, HoldSettled func()
+	// Corrected hears of each charge that is settled at another cost, or is given back, at the node where that happens.
+	Corrected func(Correction)
 	// IdentityFailed hears of each address, key or token that did not tell who is calling.
 	IdentityFailed func(IdentityFailure)
 }

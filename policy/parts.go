@@ -114,7 +114,11 @@ func (v *Verdict) SettleParts(ctx context.Context, parts []Part) error {
 			return 0, false
 		}
 		if v.Allowed && !s.Over {
+			v.reportCorrection(i, spent-v.batch.Check(i).Cost)
 			s.Remaining = min(s.Remaining+s.Cost, s.Limit.Capacity())
+		}
+		if !v.Allowed {
+			v.reportCorrection(i, spent)
 		}
 		s.Remaining = max(s.Remaining-spent, 0)
 		return spent, !v.Allowed || !s.Over // a degrade or shadow rule takes only what fits

@@ -95,7 +95,7 @@ func (v *Verdict) Settle(ctx context.Context, response Source) error {
 	if v.reported {
 		err = v.setReportedCost()
 	}
-	return errors.Join(err, v.setTrueCosts(ctx, response), v.batch.Settle(ctx))
+	return errors.Join(err, v.setTrueCosts(ctx, response), v.settleBatch(ctx))
 }
 
 func (v *Verdict) setReportedCost() error {

@@ -79,7 +79,7 @@ func (p *Policy) Settle(ctx context.Context, ticket string, response Source) err
 	if err := v.setTrueCosts(ctx, response); err != nil {
 		return err
 	}
-	if err := v.batch.Settle(ctx); err != nil {
+	if err := v.settleBatch(ctx); err != nil {
 		return err
 	}
 	p.holdSettled()

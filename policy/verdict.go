@@ -49,9 +49,10 @@ type Verdict struct {
 
 	*workspace // nil once released
 
-	policy    *Policy
-	ticket    string
-	admission admission
+	policy         *Policy
+	ticket         string
+	admission      admission
+	shadowsSkipped []string // as Skipped, but not for the client
 	// For settling.
 	charged  bool // admitted, by no peek, under some rule
 	held     bool // observers have heard of its hold, and not of the end
@@ -80,6 +81,8 @@ type Standing struct {
 	Shown bool
 	// Overridden says that an operator has set the limit for this key.
 	Overridden bool
+	// Identified says that a part of the key comes from client.* or jwt.*. It is set only under a rule with History.
+	Identified bool
 
 	Used, Remaining int64 // out of Limit.Capacity()
 	RetryAfter      time.Duration
@@ -124,6 +127,7 @@ func (v *Verdict) Wait(ctx context.Context) error {
 	v.batch.KeepAlive()
 	if err := v.batch.Wait(ctx); err != nil {
 		v.endHold()
+		v.reportCancel()
 		return err
 	}
 	return v.acquirePermit(ctx)
@@ -141,6 +145,7 @@ func (v *Verdict) Cancel(ctx context.Context) error {
 	if len(v.Limits) == 0 || v.workspace == nil {
 		return nil
 	}
+	v.reportCancel()
 	return v.batch.Cancel(ctx)
 }
 

@@ -37,6 +37,14 @@ type node struct {
 	started time.Time
 	metrics *weirprom.Collector
 	board   *dashboard.Dashboard
+	historian
+}
+
+// A reporter is a part of the server that hears of decisions, and tells somebody else. The zero value is off.
+type reporter struct {
+	options []policy.Option
+	// start is called once the policy is loaded, and stop once the listeners have drained.
+	start func() (stop func())
 }
 
 func (c *serveCommand) Run() (err error) {
@@ -57,9 +65,22 @@ func (c *serveCommand) Run() (err error) {
 		n.board = dashboard.New(dashboard.Config{Metrics: n.metrics, Health: n.health, Shown: new(server.ShownKeys)})
 		options = append(options, policy.WithObserver(n.metrics.Observer()), policy.WithObserver(n.board.Observer()))
 	}
+	var reporters []reporter
+	for _, open := range []func() (reporter, error){n.openHistory, n.openAlerts, n.openDecisionLog, n.openTracing} {
+		r, err := open()
+		if err != nil {
+			return err
+		}
+		reporters, options = append(reporters, r), append(options, r.options...)
+	}
 	n.policies, err = c.watch(ctx, log, options)
 	if err != nil {
 		return err
+	}
+	for _, r := range reporters {
+		if r.start != nil {
+			defer r.start()()
+		}
 	}
 	if c.Demo {
 		stopSample, err := c.startSample()
@@ -146,6 +167,7 @@ func (n *node) endpoints(ctx context.Context) (endpoints []server.Endpoint, err 
 			Upstream: n.Upstream, UpstreamTimeout: n.UpstreamTimeout, HostHeader: n.HostHeader,
 			ClientTimeout: n.ClientTimeout, MaxBody: int64(n.MaxBody), Log: n.log,
 		}
+		n.showHistoryIn(&config)
 		if n.UpstreamCA != "" {
 			config.UpstreamCAs, err = tlsfile.ReadAuthorities(n.UpstreamCA)
 			if err != nil {
@@ -161,7 +183,7 @@ func (n *node) endpoints(ctx context.Context) (endpoints []server.Endpoint, err 
 			return nil, err
 		}
 		endpoints = append(endpoints, server.Endpoint{
-			Name: "proxy", Address: string(n.Listen), Handler: handler, ProxyProtocolFrom: balancers,
+			Name: "proxy", Address: string(n.Listen), Handler: n.traced("proxy", handler), ProxyProtocolFrom: balancers,
 			TLS: n.certificate, ClientTimeout: n.ClientTimeout, MaxConnections: n.MaxConnections, Streams: true,
 		})
 	} else if err := n.validateWithoutProxy(); err != nil {
@@ -170,7 +192,7 @@ func (n *node) endpoints(ctx context.Context) (endpoints []server.Endpoint, err 
 	if n.API != off {
 		endpoints = append(endpoints, server.Endpoint{
 			Name: "api", Address: string(n.API), TLS: n.certificateIf(n.APITLS),
-			Handler:       api.New(n.policies, string(n.APIToken), int64(n.MaxBody), n.stores.health, n.log),
+			Handler:       n.traced("api", api.New(n.policies, string(n.APIToken), int64(n.MaxBody), n.stores.health, n.log)),
 			ClientTimeout: n.ClientTimeout, MaxConnections: n.MaxConnections,
 		})
 	}

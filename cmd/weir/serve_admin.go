@@ -43,7 +43,7 @@ func (n *node) adminEndpoint(ctx context.Context) server.Endpoint {
 		ClientTimeout: n.ClientTimeout, Last: true,
 		Handler: admin.New(admin.Config{
 			Token: string(n.AdminToken), Hosts: append([]string{string(n.Admin)}, n.AdminHosts...),
-			Metrics: n.metricsHandler(), API: admin.NewAPI(n.policies, n.board.Shown, n.log), Dashboard: n.board,
+			Metrics: n.metricsHandler(), API: n.withHistory(admin.NewAPI(n.policies, n.board.Shown, n.log)), Dashboard: n.board,
 			Draining: ctx.Done(), StoreHealth: n.stores.health,
 		}),
 	}

@@ -29,13 +29,17 @@ type serveCommand struct {
 	MaxWait *time.Duration `group:"Egress" placeholder:"30s" help:"With --egress: how long after its arrival a request may still be sent, or sent again."`
 	llmFlags
 
+	historyFlags
+	decisionLogFlags
+
 	API      address `group:"Decision API" default:"127.0.0.1:8081" help:"The API's address, or off."`
 	APIToken token   `group:"Decision API" placeholder:"TOKEN" help:"The bearer token that callers must send. Needed on a non-loopback address."`
 	NoAuth   bool    `group:"Decision API" help:"Serve a non-loopback address with no token."`
 
-	Admin      address  `group:"Admin" default:"127.0.0.1:9090" help:"The address of the dashboard, metrics and admin API, or off."`
-	AdminToken token    `group:"Admin" placeholder:"TOKEN" help:"The token that operators must send; in a browser, the password. Needed on a non-loopback address."`
-	AdminHosts []string `group:"Admin" placeholder:"NAME" help:"Host names by which the admin listener is reached, besides localhost."`
+	Admin        address  `group:"Admin" default:"127.0.0.1:9090" help:"The address of the dashboard, metrics and admin API, or off."`
+	AdminToken   token    `group:"Admin" placeholder:"TOKEN" help:"The token that operators must send; in a browser, the password. Needed on a non-loopback address."`
+	MetricsToken token    `group:"Admin" placeholder:"TOKEN" help:"A token that opens /metrics and nothing else."`
+	AdminHosts   []string `group:"Admin" placeholder:"NAME" help:"Host names by which the admin listener is reached, besides localhost."`
 
 	GRPC address `group:"Envoy" name:"grpc" default:"off" help:"The address of Envoy's rate limit service on the policy, or off. It takes the API's token."`
 

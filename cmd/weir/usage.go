@@ -8,9 +8,17 @@ import (
 	"github.com/weir/weir/internal/server/admin"
 )
 
-type usageCommand struct{ operatorFlags }
+type usageCommand struct {
+	operatorFlags
+	listFlags
+}
 
-func (c *usageCommand) Run() error { return c.act("/v1/usage", admin.Request{}, usageRows) }
+func (c *usageCommand) Run() error {
+	if c.listFlags != (listFlags{}) {
+		return c.list()
+	}
+	return c.act("/v1/usage", admin.Request{}, usageRows)
+}
 
 func usageRows(answer admin.Answer) [][]string {
 	rows := [][]string{{"RULE", "CALLER", "LIMIT", "FROM", "USED", "WHOLE IN", "STATUS"}}

@@ -27,6 +27,7 @@ func (d *decoder) config(root *yaml.Node) (cfg policy.Config) {
 		"upstreams":        func(v value) { cfg.Upstreams = listOf(d, v, d.upstream) },
 		"rules":            func(v value) { cfg.Rules = listOf(d, v, d.rule) },
 		"shed":             func(v value) { cfg.Shed = d.shedder(v) },
+		"alerts":           func(v value) { cfg.Alerts = d.alerts(v) },
 	})
 	if cfg.Rules == nil {
 		d.failf(top, "a policy needs rules; to limit nothing, write rules: []")
@@ -84,6 +85,9 @@ func (d *decoder) rule(v value) (r policy.Rule) {
 		"fallback":       func(v value) { r.Fallback = d.limit(v) },
 		"sync":           func(v value) { r.Sync = policy.Sync(strings.ToLower(d.text(v))) },
 		"sync_every":     func(v value) { r.SyncEvery = d.positiveDuration(v) },
+
+		"history":  func(v value) { r.History = d.positiveDuration(v) },
+		"alert_at": func(v value) { r.AlertAt = oneOrList(d, v, d.percentage) },
 	})
 	d.checkUnits(v, &r, amounts)
 	return r

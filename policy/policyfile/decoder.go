@@ -87,11 +87,13 @@ func (d *decoder) text(v value) string {
 }
 
 // texts reads one value or a list of them.
-func (d *decoder) texts(v value) []string {
+func (d *decoder) texts(v value) []string { return oneOrList(d, v, d.text) }
+
+func oneOrList[T any](d *decoder, v value, read func(value) T) []T {
 	if v.node.Kind != yaml.SequenceNode {
-		return []string{d.text(v)}
+		return []T{read(v)}
 	}
-	return listOf(d, v, d.text)
+	return listOf(d, v, read)
 }
 
 func listOf[T any](d *decoder, v value, read func(value) T) []T {

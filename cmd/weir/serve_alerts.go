@@ -1,0 +1,3 @@
+package main
+
+func (*node) openAlerts() (reporter, error) { return reporter{}, nil }

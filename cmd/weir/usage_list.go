@@ -1,0 +1,5 @@
+package main
+
+type listFlags struct{}
+
+func (*usageCommand) list() error { return nil }
