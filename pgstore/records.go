@@ -40,9 +40,9 @@ func (r *row) apply(op *store.RecordOp, now algo.Micros) (found []byte) {
 		found = r.value
 	}
 	switch {
-	case op.Verb == store.PutRecord:
+	case op.Verb == store.PutRecord, op.Verb == store.CreateRecord && found == nil:
 		r.value, r.expires, r.changed = op.Value, expiryOf(op, now), true
-	case op.Verb != store.GetRecord && found != nil:
+	case (op.Verb == store.ExtendRecord || op.Verb == store.DeleteRecord) && found != nil:
 		r.expires, r.changed = expiryOf(op, now), true
 	}
 	return found

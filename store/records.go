@@ -33,6 +33,8 @@ const (
 	ExtendRecord
 	// DeleteRecord removes the record.
 	DeleteRecord
+	// CreateRecord is a PutRecord if the record does not exist, and otherwise changes nothing.
+	CreateRecord
 )
 
 // A RecordOp is one operation on one record.

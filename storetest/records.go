@@ -38,28 +38,19 @@ var recordCases = []testCase{
 		}
 		f.wantRecord("lasting", "v")
 	}),
-	once("OneOfManyDeletesFindsTheRecord", func(f *fixture) {
-		const keys = 20
-		var (
-			found atomic.Int64
-			wg    sync.WaitGroup
-		)
-		records := f.records()
-		for i := range keys {
-			f.record(store.PutRecord, strconv.Itoa(i), "v", time.Minute)
-		}
-		for i := range 8 * keys {
-			wg.Go(func() {
-				ops := []store.RecordOp{{Verb: store.DeleteRecord, Collection: "single", Key: strconv.Itoa(i / 8)}}
-				if err := records.ApplyRecords(f.Context(), ops); err != nil {
-					f.Error(err)
-				} else if ops[0].Found {
-					found.Add(1)
-				}
-			})
-		}
-		wg.Wait()
-		equal(f, "found", found.Load(), keys)
+	once("AreCreatedOnlyIfAbsent", func(f *fixture) {
+		equal(f, "found at first", f.record(store.CreateRecord, "k", "", time.Minute).Found, false)
+		f.advance(time.Minute - tick)
+		equal(f, "found again", f.record(store.CreateRecord, "k", "two", time.Hour).Found, true)
+		f.wantRecord("k", "")
+		f.advance(tick)
+		equal(f, "found after its expiry", f.record(store.CreateRecord, "k", "three", 0).Found, false)
+		f.wantRecord("k", "three")
+	}),
+	once("OneOfManyCreatesOrDeletesWins", func(f *fixture) {
+		const keys, racers = 20, 8
+		equal(f, "found by creates", f.race(store.CreateRecord, keys, racers), keys*(racers-1))
+		equal(f, "found by deletes", f.race(store.DeleteRecord, keys, racers), keys)
 	}),
 	once("AListingFollowsChanges", func(f *fixture) {
 		reader := listReader{f: f}
@@ -90,6 +81,27 @@ func (f *fixture) record(verb store.RecordVerb, key, value string, ttl time.Dura
 	ops := []store.RecordOp{{Verb: verb, Collection: "single", Key: key, Value: []byte(value), TTL: ttl}}
 	f.must(f.records().ApplyRecords(f.Context(), ops))
 	return ops[0]
+}
+
+// race runs one verb on each of some keys several times at once, and returns how many ops found their record.
+func (f *fixture) race(verb store.RecordVerb, keys, racers int) int {
+	var (
+		found atomic.Int64
+		wg    sync.WaitGroup
+	)
+	records := f.records()
+	for i := range keys * racers {
+		wg.Go(func() {
+			ops := []store.RecordOp{{Verb: verb, Collection: "single", Key: strconv.Itoa(i / racers), TTL: time.Minute}}
+			if err := records.ApplyRecords(f.Context(), ops); err != nil {
+				f.Error(err)
+			} else if ops[0].Found {
+				found.Add(1)
+			}
+		})
+	}
+	wg.Wait()
+	return int(found.Load())
 }
 
 func (f *fixture) wantRecord(key, value string) {

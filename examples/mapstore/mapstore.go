@@ -61,7 +61,7 @@ func (s *Store) Apply(_ context.Context, ops []store.Op) error {
 	return nil
 }
 
-// ApplyRecords gets, puts, extends and deletes records.
+// ApplyRecords gets, puts, creates, extends and deletes records.
 func (s *Store) ApplyRecords(_ context.Context, ops []store.RecordOp) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,7 +76,7 @@ func (s *Store) ApplyRecords(_ context.Context, ops []store.RecordOp) error {
 			expires = now.Add(op.TTL)
 		}
 		switch {
-		case op.Verb == store.PutRecord:
+		case op.Verb == store.PutRecord, op.Verb == store.CreateRecord && !op.Found:
 			s.put(id, row{bytes.Clone(op.Value), expires}, now)
 		case op.Verb == store.DeleteRecord:
 			delete(s.rows, id)

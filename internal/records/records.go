@@ -84,11 +84,14 @@ func (m *Memory) apply(op *store.RecordOp, now time.Time) {
 		op.Value = []byte(value)
 		return
 	}
+	if op.Verb == store.CreateRecord && op.Found {
+		return
+	}
 	if old != nil {
 		m.remove(old)
 	}
 	switch {
-	case op.Verb == store.PutRecord:
+	case op.Verb == store.PutRecord, op.Verb == store.CreateRecord:
 		m.add(newRecord(op, string(op.Value), now))
 	case op.Verb == store.ExtendRecord && op.Found:
 		m.add(newRecord(op, value, now))

@@ -1,12 +1,12 @@
 -- Runs one op on a record that is not listed. Its key holds its expiry, a space and its value.
 -- An expiry or a TTL of 0 is none. The answer has the value that a get has read, and whether the record existed.
-local GET, PUT, EXTEND, DELETE = 0, 1, 2, 3
+local GET, PUT, EXTEND, DELETE, CREATE = 0, 1, 2, 3, 4
 local verb, ttl, length, givenAt = read('<xBdd', params, paramsAt)
 local expiry, old = string.match(values[key] or '', '^(%d+) (.*)$')
 local found = expiry and (expiry == '0' or tonumber(expiry) > clock)
 
-if verb == PUT or verb == EXTEND and found then
-  local new = verb == PUT and params:sub(givenAt, givenAt + length - 1) or old
+if verb == PUT or verb == EXTEND and found or verb == CREATE and not found then
+  local new = verb ~= EXTEND and params:sub(givenAt, givenAt + length - 1) or old
   if ttl == 0 then
     values[key] = '0 ' .. new
     call('SET', KEYS[key], values[key])
