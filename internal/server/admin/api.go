@@ -35,38 +35,6 @@ func NewAPI(policies policy.Provider, shown *server.ShownKeys, log *slog.Logger)
 	return mux
 }
 
-// A Request is the body of a POST. It names a caller by Attributes, or by Rule with Key or ID.
-type Request struct {
-	Rule       string            `json:"rule,omitzero"`
-	Key        []string          `json:"key,omitempty"`
-	ID         string            `json:"id,omitzero"`
-	Attributes map[string]string `json:"attributes,omitempty"`
-	// Limit is the override to set or, in a removal, the only one to remove.
-	Limit string `json:"limit,omitzero"`
-	For   string `json:"for,omitzero"`
-}
-
-// An Answer has the list that was asked for.
-type Answer struct {
-	Rules     []Rule            `json:"rules,omitzero"`
-	Usage     []Usage           `json:"usage,omitzero"`
-	Reset     []Caller          `json:"reset,omitzero"`
-	Overrides []policy.Override `json:"overrides,omitzero"`
-	Removed   []policy.Override `json:"removed,omitzero"`
-	Warning   string            `json:"warning,omitzero"`
-}
-
-// A Rule is what an operator needs to know of one to name a caller.
-type Rule struct {
-	Name   string        `json:"name"`
-	Limit  string        `json:"limit"`
-	Key    []string      `json:"key"`
-	Action policy.Action `json:"action"`
-}
-
-// RuleOf returns r as an operator sees it.
-func RuleOf(r policy.Rule) Rule { return Rule{r.Name, r.Limit.String(), r.Key, r.Action} }
-
 // A call is one request, on the policy that was in force when it came.
 type call struct {
 	Request

@@ -10,28 +10,6 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// A Caller is one key under one rule.
-type Caller struct {
-	Rule string `json:"rule"`
-	Key  string `json:"key"` // masked
-	ID   string `json:"id"`
-}
-
-// Usage is where a caller stands under one rule. A limit that counts nothing has no numbers but 0.
-type Usage struct {
-	Caller       `json:",inline"`
-	Limit        string           `json:"limit"`
-	Source       string           `json:"source"`
-	Capacity     int64            `json:"capacity"`
-	Used         int64            `json:"used"`
-	Remaining    int64            `json:"remaining"`
-	ResetAfterMS int64            `json:"reset_after_ms"`
-	Refused      bool             `json:"refused"`
-	RetryAfterMS int64            `json:"retry_after_ms"`
-	Status       string           `json:"status"`
-	Override     *policy.Override `json:"override,omitzero"`
-}
-
 func (a *api) show(c *call, count policy.Count) Caller {
 	masked, id := a.shown.Show(c.policy, count.Rule, count.Key)
 	return Caller{count.Rule, masked, id}
