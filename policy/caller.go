@@ -241,7 +241,7 @@ func (p *Policy) lacking(r *rule, q *request, scope countScope) (name string) {
 
 // requires reports whether r applies only to requests that have a.
 func (r *rule) requires(a *Attribute) bool {
-	if len(r.unless) == 1 && r.unless[0].Attribute == a && r.unless[0].absent {
+	if r.unless.exemptsAllWithout(a) {
 		return true
 	}
 	return slices.ContainsFunc(r.match, func(c condition) bool { return c.Attribute == a && !c.absent })

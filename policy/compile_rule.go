@@ -133,8 +133,7 @@ func (c *compiler) selection(field string, r *rule) (err error) {
 	if err != nil {
 		return err
 	}
-	r.unless, err = c.matcher(field+".unless", r.Unless, r.match)
-	return err
+	return c.exemptions(field, r)
 }
 
 func (c *compiler) key(field string, r *rule) error {

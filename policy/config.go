@@ -91,6 +91,8 @@ type Rule struct {
 	Name   string
 	Match  Match // empty: every request
 	Unless Match // empty: no exception
+	// UnlessAny has further exceptions, of which any one exempts a request.
+	UnlessAny []Match
 	// Key lists the attributes whose values name a budget. With none, all
 	// requests share one.
 	Key       []string

@@ -40,16 +40,18 @@ func (p *Policy) isSingleLimit() bool {
 	}
 	r := p.rules[0]
 	single := SingleLimit(r.Limit).Rules[0]
-	return r.Name == single.Name && slices.Equal(r.Key, single.Key) && len(r.Match)+len(r.Unless) == 0
+	return r.Name == single.Name && slices.Equal(r.Key, single.Key) && len(r.Match)+len(r.unless) == 0
 }
 
 // operands returns all that r reads to judge a request. An attribute may be there more than once.
 func (p *Policy) operands(r *rule) []operand {
 	read := []operand{r.limitFrom}
 	conditions := slices.Clone(r.match)
-	for _, c := range r.unless {
-		if c.Name != "domain" { // this keeps a rule from Envoy's calls, and is meant to be absent elsewhere
-			conditions = append(conditions, c)
+	for _, e := range r.unless {
+		for _, c := range e.matcher {
+			if c.Name != "domain" { // this keeps a rule from Envoy's calls, and is meant to be absent elsewhere
+				conditions = append(conditions, c)
+			}
 		}
 	}
 	for _, cost := range r.costs {

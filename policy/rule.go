@@ -14,7 +14,8 @@ import (
 type rule struct {
 	Rule
 	index         int
-	match, unless matcher
+	match         matcher
+	unless        exemptions
 	key           []operand
 	costs         []costCase
 	limiter       *weir.Limiter
@@ -59,7 +60,7 @@ func (r *rule) applies(q *request, named bool) bool {
 // the conditions that are open can go either way.
 func (r *rule) mayApply(q *request, open func(condition) bool) bool {
 	fails := func(c condition) bool { return !open(c) && c.test(q) == holdsForNone }
-	return !slices.ContainsFunc(r.match, fails) && (slices.ContainsFunc(r.unless, open) || !r.unless.exempts(q))
+	return !slices.ContainsFunc(r.match, fails) && !r.unless.mustExempt(q, open)
 }
 
 // costOf returns the cost of the first case that matches. A request that can be

@@ -87,6 +87,8 @@ type Standing struct {
 	Used, Remaining int64 // out of Limit.Capacity()
 	RetryAfter      time.Duration
 	ResetAfter      time.Duration // until nothing is used
+	// BlockedFor is the length of the block, under the rule's BlockFor, that this decision started. Otherwise it is 0.
+	BlockedFor time.Duration
 
 	estimated bool // Cost is the estimate of a call to a model
 }

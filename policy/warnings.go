@@ -149,11 +149,16 @@ func warnOfBareHeader(warn warnFunc, field string, a *Attribute) {
 }
 
 func (r *rule) warnOfBareHeaders(warn warnFunc) {
-	for i, conditions := range []matcher{r.match, r.unless, r.refundIf} {
-		for _, c := range conditions {
-			warnOfBareHeader(warn, [...]string{"match.", "unless.", "refund_if."}[i]+c.Name, c.Attribute)
+	check := func(field string, m matcher) {
+		for _, c := range m {
+			warnOfBareHeader(warn, field+"."+c.Name, c.Attribute)
 		}
 	}
+	check("match", r.match)
+	for _, e := range r.unless {
+		check(e.field, e.matcher)
+	}
+	check("refund_if", r.refundIf)
 }
 
 // warnOfOptionalFields finds what a client can avoid by leaving a field out of the body.
@@ -167,7 +172,9 @@ func (r *rule) warnOfOptionalFields(warn warnFunc) {
 		}
 	}
 	check("match", r.match, false, "the rule")
-	check("unless", r.unless, true, "the rule")
+	for _, e := range r.unless {
+		check(e.field, e.matcher, true, "the rule")
+	}
 	for i, cost := range r.costs {
 		field := fmt.Sprintf("cost[%d]", i)
 		check(field+".match", cost.match, false, "this cost")
@@ -178,8 +185,10 @@ func (r *rule) warnOfOptionalFields(warn warnFunc) {
 }
 
 func (p *Policy) warnOfMatch(r *rule, warn warnFunc) {
-	if len(r.unless) > 0 && r.unless.covers(r.match) {
-		warn("unless", "can never match: unless exempts all that match selects")
+	for _, e := range r.unless {
+		if e.covers(r.match) {
+			warn(e.field, "can never match: unless exempts all that match selects")
+		}
 	}
 	for i := range r.match {
 		c := &r.match[i]

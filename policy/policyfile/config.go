@@ -61,7 +61,7 @@ func (d *decoder) rule(v value) (r policy.Rule) {
 	d.object(v, fields{
 		"name":       func(v value) { r.Name = d.text(v) },
 		"match":      func(v value) { r.Match = d.match(v) },
-		"unless":     func(v value) { r.Unless = d.match(v) },
+		"unless":     func(v value) { r.Unless, r.UnlessAny = d.unless(v) },
 		"key":        func(v value) { r.Key = d.texts(v) },
 		"normalize":  func(v value) { r.Normalize = d.text(v) },
 		"on_missing": func(v value) { r.OnMissing = policy.OnMissing(strings.ToLower(d.text(v))) },

@@ -117,7 +117,7 @@ var faults = []struct {
 	{"rules:\n  - {name: a, limit: 1/s}\n  - {name: A, limit: 1/s}", 3, "also named"},
 	{"rules:\n  - {name: a, limit: 1/day, max_delay: 1s}", 2, "only a bucket"},
 	{ruleWith("mach: {path: /a}"), 4, `rules[0]: unknown field "mach"; did you mean "match"?`},
-	{ruleWith("algorithm: x"), 4, "fallback, headers, key, limit"},
+	{ruleWith("algorithm: x"), 4, "fallback, headers, history, key, limit"},
 	{ruleWith("Limit: 2/s"), 4, "given twice, first on line 3"},
 	{ruleWith("key:"), 4, "no value"},
 	{ruleWith("key: heder.x-api-key"), 4, `did you mean "header"?`},

@@ -35,6 +35,14 @@ func (d *decoder) match(v value) policy.Match {
 	return m
 }
 
+// unless reads one match, or a list of them.
+func (d *decoder) unless(v value) (one policy.Match, several []policy.Match) {
+	if v.node.Kind == yaml.SequenceNode {
+		return nil, listOf(d, v, d.match)
+	}
+	return d.match(v), nil
+}
+
 // takesReading reports whether an unquoted text in a match on this attribute also stands for reading,
 // which is the boolean or number that YAML means by it.
 func takesReading(name, text, reading string) bool {

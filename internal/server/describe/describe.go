@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/policyaccess"
 	"github.com/weir/weir/policy"
@@ -73,8 +74,10 @@ func rule(r policy.Rule, id policy.Config) []string {
 	if len(r.Match) > 0 {
 		scope = "applies when " + match(r.Match)
 	}
-	if len(r.Unless) > 0 {
-		scope += ", unless " + match(r.Unless)
+	joint := ", unless "
+	for _, m := range r.Exemptions() {
+		scope += joint + match(m)
+		joint = ", or "
 	}
 	lines := []string{scope, r.Limit.Describe()}
 	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
@@ -86,7 +89,27 @@ func rule(r policy.Rule, id policy.Config) []string {
 	if hasBudget(r.Limit) || len(r.Plans) > 0 || r.LimitFrom != "" {
 		lines = slices.Concat(lines, charging(r, id), sharing(r))
 	}
-	return append(lines, whenOver(r)...)
+	return slices.Concat(lines, whenOver(r), reporting(r))
+}
+
+// reporting says what a server records of a rule, and when it sends an alert.
+func reporting(r policy.Rule) (lines []string) {
+	const day = 24 * time.Hour
+	if r.History > 0 {
+		kept := r.History.String()
+		if r.History > day && r.History%day == 0 {
+			kept = fmt.Sprintf("%d days", r.History/day)
+		}
+		lines = append(lines, "a server keeps each caller's history for "+kept)
+	}
+	var shares []string
+	for _, percent := range r.AlertAt {
+		shares = append(shares, fmt.Sprintf("%g%%", percent))
+	}
+	if len(shares) > 0 {
+		lines = append(lines, "a server sends an alert, once a window, when a key has used "+strings.Join(shares, " and "))
+	}
+	return lines
 }
 
 var priorities = []policy.Priority{

@@ -94,5 +94,7 @@ func (r *rule) concerns(d *descriptor, p *part) bool {
 
 // exemptsEnvoy reports whether r has "unless: {domain: present}", and so applies to no call.
 func exemptsEnvoy(r *policy.Rule) bool {
-	return len(r.Unless) == 1 && slices.Equal(r.Unless[attributeDomain], []string{policy.Present})
+	return slices.ContainsFunc(r.Exemptions(), func(m policy.Match) bool {
+		return len(m) == 1 && slices.Equal(m[attributeDomain], []string{policy.Present})
+	})
 }
