@@ -1,6 +1,5 @@
 // The tests of Client, which TestNodeClient runs against its policy.
 const assert = require("node:assert/strict");
-const channels = require("node:diagnostics_channel");
 const { once } = require("node:events");
 const net = require("node:net");
 const { pipeline } = require("node:stream");
@@ -16,10 +15,14 @@ const times = (n, call) => Promise.all(Array.from({ length: n }, call));
 
 let calls = [];
 let mostAtOnce = 0;
-channels.subscribe("http.client.request.start", ({ request }) => {
-  calls.push(request);
-  mostAtOnce = Math.max(mostAtOnce, calls.filter((call) => !call.destroyed).length);
-});
+const { write } = net.Socket.prototype;
+net.Socket.prototype.write = function (data, ...rest) {
+  if (typeof data === "string" && data.startsWith("POST ")) {
+    calls.push(this);
+    mostAtOnce = Math.max(mostAtOnce, new Set(calls.filter((socket) => !socket.destroyed)).size);
+  }
+  return write.call(this, data, ...rest);
+};
 
 /** Starts a server that never answers. */
 async function silentServer(t) {
@@ -37,7 +40,7 @@ test("check charges, unless it peeks", async () => {
 test("checks of one moment share batches, and each gets its own answer", async () => {
   calls = [];
   const answers = await times(250, (_, i) => (i % 2 ? client.check({ op: "never" }) : count("b")));
-  assert.equal(calls.length, 3);
+  assert.equal(calls.length, 2);
   assert.equal(answers.filter((answer) => answer.allowed).length, 100);
   answers.forEach((answer, i) => assert.equal(answer.never, i % 2 ? "blocked" : undefined));
 });
