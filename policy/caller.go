@@ -2,7 +2,6 @@ package policy
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -34,8 +33,9 @@ type Count struct {
 
 // Counts returns the budgets that are the caller's own: at least one, or an error that wraps
 // [ErrBadRequest] or is a resolver's. That of a rule with no key is meant only by naming the rule alone.
+// Of a key that is given only in part, those under a listed ban are found: see [Policy.Caveats].
 func (p *Policy) Counts(ctx context.Context, c Caller) ([]Count, error) {
-	return p.counts(ctx, c, countsInUse)
+	return p.findCounts(ctx, c, countsInUse)
 }
 
 // A countScope says which of a caller's counts are wanted.
@@ -47,20 +47,22 @@ const (
 	countsMet              // also those of the rules with no key that the caller may meet
 )
 
-func (p *Policy) countByID(c Caller) ([]Count, error) {
+func (p *Policy) countByID(ctx context.Context, c Caller) ([]Count, error) {
 	r, err := p.ruleNamed(c.Rule)
 	if err != nil || len(c.Key) > 0 {
 		return nil, badRequestf("an id goes with the name of one of the policy's rules, and with no key")
 	}
 	if rulekey.ID(c.KnownKey) != c.ID {
-		return nil, fmt.Errorf("this id's key is %w here; name the caller by key or attributes", ErrNotFound)
+		if c.KnownKey, err = p.bannedKey(ctx, r, c.ID); err != nil {
+			return nil, err
+		}
 	}
 	return []Count{{r.Name, c.KnownKey}}, nil
 }
 
 func (p *Policy) counts(ctx context.Context, c Caller, scope countScope) ([]Count, error) {
 	if c.ID != "" {
-		return p.countByID(c)
+		return p.countByID(ctx, c)
 	}
 	src, rules, err := p.readCaller(c)
 	if err != nil {

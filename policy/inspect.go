@@ -1,10 +1,11 @@
 package policy
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir"
@@ -15,8 +16,16 @@ import (
 
 // An Inspection says where one of a caller's counts stands, and why.
 type Inspection struct {
-	// Standing is that of a request of cost 1, judged by this rule alone.
+	// Standing is that of the caller's cheapest request, judged by this rule alone.
 	Standing
+	// Dearer has the same for each higher cost that the rule may charge them, in rising order.
+	Dearer []Standing
+	// CostVaries says that a request can set its own cost, which is judged here as 1.
+	CostVaries bool
+	// Assumed names an attribute, such as plan, that would choose another limit and is taken to be absent.
+	Assumed string
+	// Unknown says that only the caller's key or token tells Assumed, so that Standing may well not be theirs.
+	Unknown bool
 	// Source says in words where the limit comes from.
 	Source string
 	// Paused is what is left of a block_for.
@@ -25,10 +34,15 @@ type Inspection struct {
 	Override *Override
 }
 
+// NoCount reports whether nothing stands against a caller's key: they have not called lately, or it is misspelled.
+func (in *Inspection) NoCount() bool {
+	return in.Key != "" && keepsCount(&in.Limit) && in.Used == 0 && in.Paused == 0 && !in.Unknown
+}
+
 // Inspect peeks at a caller's counts, and at those of the rules with no key that they may meet. Attributes
 // such as plan choose the limit. A caller who has no count but is blocked gets one Inspection, with no Rule.
 func (p *Policy) Inspect(ctx context.Context, c Caller) ([]Inspection, error) {
-	counts, err := p.counts(ctx, c, countsMet)
+	counts, err := p.findCounts(ctx, c, countsMet)
 	if err != nil && c.byAttributesAlone() {
 		named, blockErr := p.blockOn(ctx, c.Attributes)
 		if block := p.overrides.Block(named.ID); blockErr == nil && block != nil {
@@ -38,11 +52,20 @@ func (p *Policy) Inspect(ctx context.Context, c Caller) ([]Inspection, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := make([]Inspection, len(counts))
+	var all []Inspection
 	for i, count := range counts {
-		all[i], err = p.inspect(ctx, count, c.Attributes)
+		in, err := p.inspect(ctx, count, c.Attributes)
 		if err != nil {
 			return nil, err
+		}
+		// Of the two readings of an address that is given as a key, one with nothing to show is left out.
+		bothReadings := i > 0 && counts[i-1] == Count{count.Rule, p.addressMeant(c, count)}
+		switch {
+		case bothReadings && in.NoCount() && in.Override == nil:
+		case bothReadings && all[len(all)-1].NoCount() && all[len(all)-1].Override == nil:
+			all[len(all)-1] = in
+		default:
+			all = append(all, in)
 		}
 	}
 	return all, nil
@@ -54,30 +77,53 @@ func (p *Policy) inspect(ctx context.Context, c Count, attributes map[string]str
 		return Inspection{}, err
 	}
 	r := rules[0]
-	// A part of the key, such as an API key, may be what the plan is found by.
-	if parts, byIP := rulekey.Parts(c.Key); !byIP && len(parts) == len(r.key) {
-		for i, o := range r.key {
-			src[o.Name] = cmp.Or(src[o.Name], spellAsDerived(o.Attribute, parts[i]))
-		}
+	if parts, byIP := rulekey.Parts(c.Key); byIP && src["ip"] == "" {
+		src["ip"] = withoutPrefixLength(parts[0])
+	} else if !byIP && len(parts) == len(r.key) {
+		p.supplyKey(src, r, parts)
 	}
 	v := p.newVerdict(ctx, src)
 	defer v.recycle()
-	v.add(r, c.Key, 1, 0)
-	if v.request.err != nil {
-		return Inspection{}, v.request.err
+	q := &v.request
+	costs, varies := r.possibleCosts(q)
+	in := Inspection{CostVaries: varies}
+	for i, cost := range costs {
+		s, err := v.peekAlone(ctx, r, c.Key, cost)
+		if err != nil {
+			return Inspection{}, err
+		}
+		if i == 0 {
+			in.Standing, in.Source, in.Paused = s, p.whichLimit(&s, q), v.batch.Result(0).Paused
+		} else {
+			in.Dearer = append(in.Dearer, s)
+		}
 	}
-	if err := v.apply(ctx, &Request{Peek: true}); err != nil {
-		return Inspection{}, err
-	}
-	s := &v.Limits[0]
-	in := Inspection{Standing: *s, Source: p.whichLimit(s, &v.request), Paused: v.batch.Result(0).Paused}
 	if block := v.findBlock((*Verdict).valuesOrStandIns); block != nil {
-		return p.blockedBy(block, *s), nil
+		return p.blockedBy(block, in.Standing), nil
 	}
 	if e := p.overrides.Find(override.Ref{Rule: c.Rule, ID: override.IDOf(c.Key)}); e != nil {
 		in.Override = new(p.describeOverride(e))
 	}
-	return in, nil
+	if a := p.openLimit(r, q); a != nil && !in.Overridden {
+		identified := slices.ContainsFunc(r.key, operand.needsCredential) && !strings.HasPrefix(c.Key, rulekey.IPPrefix)
+		in.Assumed, in.Unknown = a.Name, identified && a.needsCredential() && in.Paused == 0
+	}
+	return in, q.err
+}
+
+// peekAlone returns the standing of a request under one rule. v may have been used for another.
+func (v *Verdict) peekAlone(ctx context.Context, r *rule, key string, cost int64) (Standing, error) {
+	v.resetAnswer()
+	v.batch.Reset()
+	v.Limits = v.Limits[:0]
+	v.add(r, key, cost, 0)
+	if v.request.err != nil {
+		return Standing{}, v.request.err
+	}
+	if err := v.apply(ctx, &Request{Peek: true}); err != nil {
+		return Standing{}, err
+	}
+	return v.Limits[0], nil
 }
 
 func (p *Policy) blockedBy(block *override.Entry, s Standing) Inspection {
@@ -126,12 +172,25 @@ func (r *rule) concernsCaller(q *request) bool {
 }
 
 // Reset gives a count its whole budget back, and ends a block_for. An override stays.
+// An error says whether the count was left as it was, or may have been reset.
 func (p *Policy) Reset(ctx context.Context, c Count) error {
 	r, err := p.ruleNamed(c.Rule)
 	if err != nil {
 		return err
 	}
-	return r.limiter.Reset(ctx, c.Key)
+	if err := (internals{p}).StoreErr(); err != nil {
+		return fmt.Errorf("%w, so the count was left as it was", store.ErrUnavailable)
+	}
+	switch err := r.limiter.Reset(ctx, c.Key); {
+	case errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrNotApplied):
+		return fmt.Errorf("the count may have been reset, so look it up once the store answers: %w", err)
+	case err != nil:
+		return fmt.Errorf("the count was left as it was: %w", err)
+	}
+	if err := p.unlistBan(ctx, Count{r.Name, c.Key}); err != nil {
+		return fmt.Errorf("the count was reset, but a ban on it may still be listed, so reset it again: %w", err)
+	}
+	return nil
 }
 
 func (p internals) StoreErr() error {

@@ -38,12 +38,27 @@ func (p internals) MaskKey(rule, key string) string {
 	case len(parts) == 0:
 		return "(everyone)"
 	}
-	r := p.byName[rule]
 	for i, part := range parts {
-		if r == nil || len(r.key) != len(parts) || r.key[i].mayBeSecret(part) {
+		if p.byName[rule].hides(parts, i) {
 			part = rulekey.Mask(part)
 		}
 		parts[i] = rulekey.Printable(part)
 	}
 	return strings.Join(parts, ", ")
+}
+
+// hides reports whether a part of one of r's keys is masked. With no rule, or with another rule's key, all are.
+func (r *rule) hides(parts []string, i int) bool {
+	return r == nil || len(r.key) != len(parts) || r.key[i].mayBeSecret(parts[i])
+}
+
+// hasSecret reports whether MaskKey masks any of a key.
+func (p *Policy) hasSecret(rule, key string) bool {
+	parts, byIP := rulekey.Parts(key)
+	for i := range parts {
+		if !byIP && p.byName[rule].hides(parts, i) {
+			return true
+		}
+	}
+	return false
 }

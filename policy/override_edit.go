@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/override"
@@ -20,6 +21,8 @@ var (
 	ErrTooManyOverrides = override.ErrTooMany
 )
 
+const maxNoteLength = 200 // bytes
+
 // An Override is a limit that has been set for one caller, or a block.
 type Override struct {
 	Rule    string     `json:"rule"` // empty for a block under every rule
@@ -30,7 +33,7 @@ type Override struct {
 	Expires time.Time  `json:"expires,omitzero"` // zero if it has no end
 	// Attributes are the names by which a block under every rule knows its caller.
 	Attributes []string `json:"attributes,omitempty"`
-	// Note says why it refuses nobody, if so.
+	// Note says why it refuses nobody, if so, and then has the note that it was set with.
 	Note string `json:"note,omitzero"`
 	// Replaced is set by [Policy.SetOverride]: the limit of the override that was there before, if any.
 	Replaced weir.Limit `json:"-"`
@@ -55,6 +58,10 @@ func (p *Policy) describeOverride(e *override.Entry) Override {
 	case r.Action != ActionReject:
 		o.Note = fmt.Sprintf("a %s rule refuses nobody", r.Action)
 	}
+	if o.Note != "" && e.Note != "" {
+		o.Note += "; "
+	}
+	o.Note += e.Note
 	return o
 }
 
@@ -87,39 +94,42 @@ func (p *Policy) Overrides(ctx context.Context) ([]Override, error) {
 func (p *Policy) SetOverride(
 	ctx context.Context, c Caller, limit weir.Limit, lifetime time.Duration,
 ) ([]Override, error) {
-	if limit.IsZero() {
-		return nil, badRequestf("the limit of an override is not set")
-	}
-	if lifetime < 0 || lifetime > weir.MaxPause {
-		return nil, badRequestf("an override cannot last %v; give up to 100 years, or 0 for no end", lifetime)
+	made, err := p.setOverride(ctx, c, Edit{Limit: limit, Lifetime: lifetime})
+	return p.describeChange(made).Set, err
+}
+
+func (p *Policy) setOverride(ctx context.Context, c Caller, edit Edit) (none override.Change, _ error) {
+	switch {
+	case edit.Limit.IsZero():
+		return none, badRequestf("the limit of an override is not set")
+	case edit.Lifetime < 0 || edit.Lifetime > weir.MaxPause:
+		return none, badRequestf("an override cannot last %v; give up to 100 years, or 0 for no end", edit.Lifetime)
+	case len(edit.Note) > maxNoteLength || strings.ContainsFunc(edit.Note, unicode.IsControl):
+		return none, badRequestf("a note is one line of up to %d bytes", maxNoteLength)
 	}
 	if err := p.refreshOverrides(ctx); err != nil {
-		return nil, err
+		return none, err
 	}
-	entries, copies, err := p.entriesToSet(ctx, c, limit)
+	entries, copies, err := p.entriesToSet(ctx, c, edit.Limit)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	if err := p.checkLimit(entries, limit); err != nil {
-		return nil, err
+	if err := p.checkLimit(entries, edit.Limit); err != nil {
+		return none, err
 	}
 	now := p.overrides.Now().UTC().Truncate(time.Millisecond)
-	set := make([]Override, len(entries))
 	for i := range entries {
 		e := &entries[i]
-		e.Limit, e.Created, e.Expires, e.Copies = limit, now, time.Time{}, nil
-		if lifetime > 0 {
-			e.Expires = now.Add(lifetime)
-		}
-		set[i] = p.describeOverride(e)
-		if old := p.overrides.Find(e.Ref()); old != nil {
-			set[i].Replaced = old.Limit
+		e.Limit, e.Note, e.Created, e.Expires, e.Copies = edit.Limit, edit.Note, now, time.Time{}, nil
+		if edit.Lifetime > 0 {
+			e.Expires = now.Add(edit.Lifetime)
 		}
 	}
+	change := p.overrides.Setting(entries)
 	if err := p.overrides.Set(context.WithoutCancel(ctx), entries, copies); err != nil {
-		return nil, notSaved(err)
+		return none, notSaved(err)
 	}
-	return set, nil
+	return change, nil
 }
 
 // entriesToSet returns the entries that give a caller a limit and, for a block under every rule, its copies.
@@ -176,8 +186,13 @@ func (p *Policy) checkLimit(entries []override.Entry, limit weir.Limit) error {
 // RemoveOverrides removes a caller's overrides and blocks, and returns them. Unless only is the
 // zero Limit, it removes only those with that limit. If there are none, the error is [ErrNotFound].
 func (p *Policy) RemoveOverrides(ctx context.Context, c Caller, only weir.Limit) ([]Override, error) {
+	made, err := p.removeOverrides(ctx, c, Edit{Limit: only})
+	return p.describeChange(made).Removed, err
+}
+
+func (p *Policy) removeOverrides(ctx context.Context, c Caller, edit Edit) (none override.Change, _ error) {
 	if err := p.refreshOverrides(ctx); err != nil {
-		return nil, err
+		return none, err
 	}
 	named, err := p.entriesOf(ctx, c, countsNamed)
 	if c.byAttributesAlone() {
@@ -186,21 +201,22 @@ func (p *Policy) RemoveOverrides(ctx context.Context, c Caller, only weir.Limit)
 		}
 	}
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	var found []override.Entry
 	for _, name := range named {
-		if e := p.overrides.Find(name.Ref()); e != nil && (only.IsZero() || only == e.Limit) {
+		if e := p.overrides.Find(name.Ref()); e != nil && (edit.Limit.IsZero() || edit.Limit == e.Limit) {
 			found = append(found, *e)
 		}
 	}
 	if found == nil {
-		return nil, fmt.Errorf("a matching override for %s is %w", named[0].MaskedKey, ErrNotFound)
+		return none, fmt.Errorf("a matching override for %s is %w", named[0].MaskedKey, ErrNotFound)
 	}
+	change := p.overrides.Removing(found)
 	if err := p.overrides.Remove(context.WithoutCancel(ctx), found); err != nil {
-		return nil, notSaved(err)
+		return none, notSaved(err)
 	}
-	return p.describeOverrides(found), nil
+	return change, nil
 }
 
 // entriesOf returns the stored entries with c's ID, or else one with no limit for each of c's counts.
@@ -210,8 +226,8 @@ func (p *Policy) entriesOf(ctx context.Context, c Caller, scope countScope) ([]o
 		if err := id.UnmarshalText([]byte(c.ID)); err != nil {
 			return nil, badRequestf("%v", err)
 		}
-		found := slices.DeleteFunc(p.overrides.List(), func(e override.Entry) bool {
-			return e.ID != id || c.Rule != "" && !strings.EqualFold(c.Rule, e.Rule)
+		found := slices.DeleteFunc(p.overrides.WithID(id), func(e override.Entry) bool {
+			return c.Rule != "" && !strings.EqualFold(c.Rule, e.Rule)
 		})
 		if len(found) > 0 {
 			return found, nil
@@ -230,7 +246,7 @@ func (p *Policy) entriesOf(ctx context.Context, c Caller, scope countScope) ([]o
 }
 
 func notSaved(err error) error {
-	if errors.Is(err, ErrTooManyOverrides) {
+	if errors.Is(err, ErrTooManyOverrides) || errors.Is(err, ErrChangedSince) {
 		return err
 	}
 	return fmt.Errorf("the change was not confirmed as saved: %w", err)

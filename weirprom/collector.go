@@ -93,7 +93,7 @@ func (c *Collector) decided(v *policy.Verdict, err error, took time.Duration) {
 	if err == nil {
 		c.count(v)
 	} else {
-		c.requests[outcomeOf(err)].Add(1)
+		c.countError(v, outcomeOf(err))
 	}
 	if took > 0 {
 		c.duration.Observe(took.Seconds())
@@ -163,7 +163,7 @@ func (c *Collector) collectTotals(s scrape) {
 func (c *Collector) collectPolicy(s scrape, pol *policy.Policy) {
 	for _, rule := range pol.Rules() {
 		t := c.tallyOf(rule.Name)
-		for o := range ruleOutcomes {
+		for _, o := range ruleOutcomes {
 			s.count(decisionsDesc, t[o].Load(), rule.Name, outcomeLabels[o])
 		}
 		s.count(skippedDesc, uint64(policyaccess.Of(pol).Skips(rule.Name)), rule.Name)

@@ -17,7 +17,7 @@ type Totals struct {
 	Shed     uint64 // turned away by the shedder, which is no rule's doing: 0 for a rule
 	Invalid  uint64 // bad requests; 0 for a rule
 	Canceled uint64 // given up by the caller before the decision; 0 for a rule
-	Failed   uint64 // left undecided by a store or a lookup; 0 for a rule
+	Failed   uint64 // left undecided by a store or a lookup, which over HTTP is 503
 }
 
 // Totals returns the outcomes of all requests, each counted once.
@@ -45,9 +45,10 @@ const (
 	canceled
 	failed
 
-	outcomes     = failed + 1
-	ruleOutcomes = refused + 1
+	outcomes = failed + 1
 )
+
+var ruleOutcomes = []outcome{admitted, delayed, degraded, shadow, refused, failed}
 
 var outcomeLabels = [outcomes]string{
 	"admitted", "delayed", "degraded", "shadow", "refused", "shed", "invalid", "canceled", "failed",
@@ -101,5 +102,15 @@ func (c *Collector) count(v *policy.Verdict) {
 			o = degraded
 		}
 		c.tallyOf(s.Rule)[o].Add(1)
+	}
+}
+
+// countError counts a request that got no verdict. One that failed counts under the rules that were found to apply.
+func (c *Collector) countError(v *policy.Verdict, o outcome) {
+	c.requests[o].Add(1)
+	if o == failed {
+		for i := range v.Limits {
+			c.tallyOf(v.Limits[i].Rule)[failed].Add(1)
+		}
 	}
 }

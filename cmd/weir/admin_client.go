@@ -88,7 +88,7 @@ func readAnswer(response *http.Response, a *admin.Answer) error {
 	switch response.StatusCode {
 	case http.StatusOK:
 		err := json.UnmarshalRead(response.Body, a)
-		if err == nil && (a.Usage != nil || a.Reset != nil || a.Overrides != nil || a.Removed != nil) {
+		if err == nil && (a.Usage != nil || a.Reset != nil || a.Overrides != nil || a.Removed != nil || a.Blocks != nil) {
 			return nil
 		}
 	case http.StatusUnauthorized:

@@ -36,15 +36,12 @@ func (f *operatorFlags) nameCaller(r *admin.Request) error {
 		return errors.New("the caller is not named in UTF-8")
 	}
 	for i, text := range f.Attributes {
-		name, value, ok := strings.Cut(text, "=")
-		if !ok { // the text may be a secret, so it is not repeated
-			return fmt.Errorf("argument %d is not name=value; "+
-				"write user=42 or ip=203.0.113.9, or --rule NAME --key VALUE", i+1)
+		if strings.TrimSpace(text) == "" { // or an unset shell variable would widen the command
+			return fmt.Errorf("argument %d is empty, and not name=value", i+1)
 		}
-		if _, twice := r.Attributes[name]; twice {
-			return fmt.Errorf("the attribute %q is given twice", name)
+		if err := admin.ParseCaller(r.Attributes, text, ""); err != nil {
+			return fmt.Errorf("argument %d: %w", i+1, err)
 		}
-		r.Attributes[name] = value
 	}
 	return nil
 }

@@ -37,6 +37,7 @@ type node struct {
 	started time.Time
 	metrics *weirprom.Collector
 	board   *dashboard.Dashboard
+	bans    policy.BanRecorder
 	historian
 }
 
@@ -62,11 +63,12 @@ func (c *serveCommand) Run() (err error) {
 	n := &node{serveCommand: c, log: log, stores: stores, started: time.Now(), metrics: weirprom.New()}
 	options := slices.Concat(stores.options, []policy.Option{policy.WithObserver(server.LogRefusals(log))})
 	if c.Admin != off {
-		n.board = dashboard.New(dashboard.Config{Metrics: n.metrics, Health: n.health, Shown: new(server.ShownKeys)})
+		shown := &server.ShownKeys{Bans: &n.bans}
+		n.board = dashboard.New(dashboard.Config{Metrics: n.metrics, Health: n.health, Shown: shown})
 		options = append(options, policy.WithObserver(n.metrics.Observer()), policy.WithObserver(n.board.Observer()))
 	}
 	var reporters []reporter
-	for _, open := range []func() (reporter, error){n.openHistory, n.openAlerts, n.openDecisionLog, n.openTracing} {
+	for _, open := range []func() (reporter, error){n.openBans, n.openHistory, n.openAlerts, n.openDecisionLog, n.openTracing} {
 		r, err := open()
 		if err != nil {
 			return err

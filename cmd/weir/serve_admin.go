@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/server/admin"
 	"github.com/weir/weir/internal/server/dashboard"
+	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
 	"github.com/weir/weir/weirprom"
 )
@@ -23,6 +24,8 @@ func (c *serveCommand) validateAdmin() error {
 	case c.Admin.isPublic() && c.AdminToken == "" && !c.NoAuth:
 		return fmt.Errorf("other hosts could lift any limit through --admin %s; "+
 			"set WEIR_ADMIN_TOKEN (--admin-token), or pass --no-auth", c.Admin)
+	case c.MetricsToken != "" && (c.AdminToken == "" || c.AdminToken == c.MetricsToken):
+		return errors.New("--metrics-token needs an --admin-token that differs from it, or it would open more than /metrics")
 	case c.AdminTLS && (c.TLSCert == "" || c.Admin == off):
 		return errors.New("--admin-tls needs --admin, --tls-cert and --tls-key")
 	}
@@ -34,6 +37,16 @@ func (c *serveCommand) validateAdmin() error {
 	return nil
 }
 
+// openBans lists this node's bans for the operators of any node, even if it has no admin listener itself.
+func (n *node) openBans() (reporter, error) {
+	stop := func() {
+		if err := n.bans.Flush(); err != nil {
+			n.log.Warn("the latest bans are in force, but are not listed", "error", err)
+		}
+	}
+	return reporter{[]policy.Option{policy.WithObserver(n.bans.Observer())}, func() func() { return stop }}, nil
+}
+
 // adminEndpoint returns the admin listener, which reports a drain once ctx ends.
 func (n *node) adminEndpoint(ctx context.Context) server.Endpoint {
 	n.board.Policy = n.policies // only now, since a policy is built with its observers
@@ -42,7 +55,8 @@ func (n *node) adminEndpoint(ctx context.Context) server.Endpoint {
 		Name: "admin", Address: string(n.Admin), TLS: n.certificateIf(n.AdminTLS),
 		ClientTimeout: n.ClientTimeout, Last: true,
 		Handler: admin.New(admin.Config{
-			Token: string(n.AdminToken), Hosts: append([]string{string(n.Admin)}, n.AdminHosts...),
+			Token: string(n.AdminToken), MetricsToken: string(n.MetricsToken),
+			Hosts:   append([]string{string(n.Admin)}, n.AdminHosts...),
 			Metrics: n.metricsHandler(), API: n.withHistory(admin.NewAPI(n.policies, n.board.Shown, n.log)), Dashboard: n.board,
 			Draining: ctx.Done(), StoreHealth: n.stores.health,
 		}),

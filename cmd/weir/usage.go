@@ -23,18 +23,19 @@ func (c *usageCommand) Run() error {
 func usageRows(answer admin.Answer) [][]string {
 	rows := [][]string{{"RULE", "CALLER", "LIMIT", "FROM", "USED", "WHOLE IN", "STATUS"}}
 	for _, u := range answer.Usage {
-		used, whole, source := "-", "-", u.Source
-		if u.Capacity > 0 {
+		used, whole, source := "-", "-", cmp.Or(u.Source, "-")
+		if u.Capacity > 0 && !u.NoCount {
 			limit, _ := weir.ParseLimit(u.Limit) // one that cannot be read gives plain numbers
 			used = limit.Amount(u.Used) + " of " + limit.Amount(u.Capacity)
 		}
 		if u.ResetAfterMS > 0 {
-			whole = (time.Duration(u.ResetAfterMS+999) / 1000 * time.Second).String()
+			whole = admin.Wait(time.Duration(u.ResetAfterMS) * time.Millisecond)
 		}
 		if u.Override != nil && !u.Override.Expires.IsZero() && u.Override.Limit.String() == u.Limit {
 			source += " until " + u.Override.Expires.Format(time.RFC3339)
 		}
-		rows = append(rows, []string{cmp.Or(u.Rule, everyRule), u.Key, u.Limit, source, used, whole, u.Status})
+		rule, key, limit := cmp.Or(u.Rule, everyRule), cmp.Or(u.Key, "-"), cmp.Or(u.Limit, "-")
+		rows = append(rows, []string{rule, key, limit, source, used, whole, u.Status})
 	}
 	return rows
 }

@@ -69,19 +69,23 @@ func (t *Table) Find(ref Ref) *Entry {
 func (t *Table) Set(ctx context.Context, entries, copies []Entry) error {
 	var changes []Entry
 	for _, e := range entries {
-		if e.Rule == EveryRule {
-			changes = append(changes, t.withCopies(e, copies)...)
-			continue
-		}
-		changes = append(changes, e)
-		// If e takes the place of a copy, the block has to stop listing it, or it would count as lifted.
-		if old := t.unexpired(e.Ref()); old != nil && t.Block(old.CopyOf) != nil {
-			block := *t.Block(old.CopyOf)
-			block.Copies = slices.DeleteFunc(slices.Clone(block.Copies), func(ref Ref) bool { return ref == e.Ref() })
-			changes = append(changes, block)
-		}
+		changes = append(changes, t.settings(e, copies)...)
 	}
 	return t.write(ctx, changes)
+}
+
+// settings returns the changes that store e.
+func (t *Table) settings(e Entry, copies []Entry) []Entry {
+	if e.Rule == EveryRule {
+		return t.withCopies(e, copies)
+	}
+	// If e takes the place of a copy, the block has to stop listing it, or it would count as lifted.
+	if old := t.unexpired(e.Ref()); old != nil && t.Block(old.CopyOf) != nil {
+		block := *t.Block(old.CopyOf)
+		block.Copies = slices.DeleteFunc(slices.Clone(block.Copies), func(ref Ref) bool { return ref == e.Ref() })
+		return []Entry{e, block}
+	}
+	return []Entry{e}
 }
 
 // withCopies returns the changes that store a block and its copies. A copy never replaces an override.
@@ -103,11 +107,13 @@ func (t *Table) withCopies(block Entry, copies []Entry) (changes []Entry) {
 func (t *Table) Remove(ctx context.Context, entries []Entry) error {
 	var changes []Entry
 	for _, e := range entries {
-		changes = append(changes, e.removal())
-		changes = append(changes, t.copyRemovals(&e)...)
+		changes = append(changes, t.removals(e)...)
 	}
 	return t.write(ctx, changes)
 }
+
+// removals returns the changes that remove e.
+func (t *Table) removals(e Entry) []Entry { return append(t.copyRemovals(&e), e.removal()) }
 
 func (t *Table) copyRemovals(block *Entry) (changes []Entry) {
 	for _, c := range t.copiesOf(block) {

@@ -61,6 +61,7 @@ type Entry struct {
 	Limit     weir.Limit `json:"limit,omitzero"`
 	Created   time.Time  `json:"created,omitzero"`
 	Expires   time.Time  `json:"expires,omitzero"` // zero if it has no end
+	Note      string     `json:"note,omitzero"`    // the operator's own words
 	// Folded says that the key's look-alike spellings were folded, as the first release did not do.
 	Folded bool `json:"folded,omitzero"`
 

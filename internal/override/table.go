@@ -72,6 +72,22 @@ func (t *Table) List() []Entry {
 	return all
 }
 
+// WithID returns what [Table.List] has with this id.
+func (t *Table) WithID(id ID) (found []Entry) {
+	t.mu.RLock()
+	rules := slices.Sorted(maps.Keys(t.counts))
+	t.mu.RUnlock()
+	for _, rule := range rules {
+		if e := t.Find(Ref{rule, id}); e != nil {
+			found = append(found, *e)
+		}
+	}
+	return found
+}
+
+// Records returns where the overrides are stored.
+func (t *Table) Records() store.Records { return t.records }
+
 // apply shows changes that the store has.
 func (t *Table) apply(changes []Entry) {
 	t.blockedAttributes.Store(withAttributesOf(changes, *t.blockedAttributes.Load()))

@@ -14,6 +14,9 @@ const shownGeneration = 1024
 // ShownKeys remembers the last 1,024 or more keys that operators saw masked, so that
 // they can name one by its id. The zero value is ready, and safe for concurrent use.
 type ShownKeys struct {
+	// Bans, if set, also knows the keys that this node has banned, which a listing shows masked.
+	Bans *policy.BanRecorder
+
 	mu           sync.Mutex
 	newer, older map[shownID]shownKey
 }
@@ -43,6 +46,9 @@ func (s *ShownKeys) KeyOf(p *policy.Policy, rule, id string) (key string, ok boo
 	k, ok := s.newer[shownID{rule, id}]
 	if !ok {
 		k, ok = s.older[shownID{rule, id}]
+	}
+	if !ok && s.Bans != nil {
+		return s.Bans.KeyOf(p, rule, id)
 	}
 	if !ok || k.masked != policyaccess.Of(p).MaskKey(rule, k.key) {
 		return "", false

@@ -54,7 +54,7 @@ func Load(dir *Dir, opts ...weir.MemoryOption) (*Counts, error) {
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)
 	}
 	c.owned, c.onDisk = true, true
-	return c, nil
+	return c, c.loadBans()
 }
 
 // Save writes a snapshot. Unless always is set, it leaves the disk alone while there is nothing to keep.
@@ -75,7 +75,10 @@ func (c *Counts) Save(always bool) error {
 		return err
 	})
 	c.onDisk = lasting || err != nil && c.onDisk
-	return err
+	if err != nil {
+		return err
+	}
+	return c.saveBans()
 }
 
 // own takes the directory, unless it has a snapshot whose counts are not in the store.

@@ -23,6 +23,8 @@ type Dir struct {
 
 	mu   sync.Mutex
 	lock *flock.Flock // nil until it is held
+
+	beforeUnlock func() // if set, it leaves the files tidy
 }
 
 // DefaultPath returns the directory, under the user's state directory, for the rules that identity stands for.
@@ -69,6 +71,9 @@ func (d *Dir) Lock() error {
 
 // Unlock lets another process have the directory.
 func (d *Dir) Unlock() {
+	if d.beforeUnlock != nil {
+		d.beforeUnlock()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.lock != nil {
@@ -97,8 +102,26 @@ func (d *Dir) Replace(name string, write func(io.Writer) error) error {
 		_ = os.Remove(draft.Name()) // it only takes up room
 		return err
 	}
-	if err := os.Rename(draft.Name(), d.File(name)); err != nil || runtime.GOOS == "windows" {
+	if err := os.Rename(draft.Name(), d.File(name)); err != nil {
 		return err
+	}
+	return d.sync()
+}
+
+// remove removes a file for good, if there is one.
+func (d *Dir) remove(name string) error {
+	if err := os.Remove(d.File(name)); errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return d.sync()
+}
+
+// sync puts the directory's list of files on the disk.
+func (d *Dir) sync() error {
+	if runtime.GOOS == "windows" {
+		return nil
 	}
 	dir, err := os.Open(d.Path)
 	if err != nil {
@@ -115,4 +138,17 @@ func (d *Dir) setAside(name string, cause error) error {
 	}
 	return fmt.Errorf("%s: %w; it is kept as %s. Put a backup in its place, or start again to go on without it",
 		d.File(name), cause, aside)
+}
+
+const maxFileMiB = 128 // the most overrides take about 20, or 40 with notes
+
+func readBounded(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxFileMiB<<20 {
+		return nil, fmt.Errorf("%s is over %d MiB", path, maxFileMiB)
+	}
+	return os.ReadFile(path)
+}
+
+func errLaterRelease(path string, format, readable int) error {
+	return fmt.Errorf("%s was written by a later release: its format is %d, and this one reads %d", path, format, readable)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -23,7 +24,12 @@ import (
 const (
 	overridesFile    = "overrides.json"
 	overridesVersion = 1
-	maxOverridesMiB  = 128 // the most overrides take about 20
+	// journalFile has the changes that overridesFile may lack: a savedOverrides on each line.
+	journalFile = "overrides.journal"
+
+	rewriteUpTo     = 1000    // overrides; with so few, the file is written anew at each change
+	maxJournalBytes = 4 << 20 // at which it is folded into the file
+	maxRecent       = 1024
 )
 
 type savedOverrides struct {
@@ -31,62 +37,89 @@ type savedOverrides struct {
 	Overrides []override.Entry `json:"overrides"`
 }
 
-// Overrides is the file overrides.json as a [store.Records], for policy.WithOverrides.
+// Overrides is the file overrides.json, with its journal, as a [store.Records] for policy.WithOverrides.
 // It keeps no other collection, and saves each change before it confirms it.
 type Overrides struct {
 	dir *Dir
 
 	mu       sync.Mutex
+	journal  journal
 	entries  map[override.Ref]override.Entry
-	revision int  // rises with each change
-	owned    bool // the file was read with the directory locked, so nobody has changed it since
+	revision int      // rises with each changed entry
+	recent   [][]byte // the changes that led up to revision
+	owned    bool     // the files were read with the directory locked, so nobody has changed them since
 }
 
 // LoadOverrides reads the overrides that dir holds.
 func LoadOverrides(dir *Dir) (*Overrides, error) {
-	o := &Overrides{dir: dir, entries: map[override.Ref]override.Entry{}}
-	if _, err := os.Stat(dir.File(overridesFile)); err != nil {
+	o := &Overrides{dir: dir, journal: journal{dir: dir, name: journalFile}, entries: map[override.Ref]override.Entry{}}
+	dir.beforeUnlock = o.close
+	_, noFile := os.Stat(dir.File(overridesFile))
+	_, noJournal := os.Stat(dir.File(journalFile))
+	if noFile != nil && noJournal != nil {
 		return o, nil //nolint:nilerr // a directory that cannot be used fails the first change
 	}
-	o.owned = dir.Lock() == nil
-	return o, o.read()
+	locked := dir.Lock() == nil
+	err := o.read()
+	o.owned = locked && err == nil
+	return o, err
 }
 
 func (o *Overrides) read() error {
-	path := o.dir.File(overridesFile)
-	if info, err := os.Stat(path); err == nil && info.Size() > maxOverridesMiB<<20 {
-		return fmt.Errorf("%s is over %d MiB", path, maxOverridesMiB)
+	var all []override.Entry
+	data, err := readBounded(o.dir.File(overridesFile))
+	if err == nil {
+		all, err = o.decode(overridesFile, bytes.TrimPrefix(data, []byte("\ufeff")))
 	}
-	data, err := os.ReadFile(path)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
+	lines, err := o.journal.read()
+	if err != nil {
+		return err
+	}
+	for line := range bytes.Lines(lines) {
+		changes, err := o.decode(journalFile, line)
+		if err != nil {
+			return err
+		}
+		all = append(all, changes...)
+	}
+	clear(o.entries)
+	o.apply(all)
+	o.revision, o.recent = o.revision+1, nil
+	return nil
+}
+
+// decode reads the overrides, or a line of the journal. If that is damaged, it sets the file aside.
+func (o *Overrides) decode(name string, data []byte) ([]override.Entry, error) {
+	isIncomplete := func(e override.Entry) bool {
+		return e.Rule == "" || e.ID == override.ID{} || e.Limit.IsZero() && name != journalFile
+	}
 	var saved savedOverrides
-	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &saved, override.JSON)
+	err := json.Unmarshal(data, &saved, override.JSON)
 	switch {
 	case saved.Version > overridesVersion:
-		return fmt.Errorf("%s was written by a later release: its format is %d, and this one reads %d",
-			path, saved.Version, overridesVersion)
+		return nil, errLaterRelease(o.dir.File(name), saved.Version, overridesVersion)
 	case err != nil:
 	case saved.Version != overridesVersion || saved.Overrides == nil:
 		err = errors.New("it lacks its version or its list")
 	case slices.ContainsFunc(saved.Overrides, isIncomplete):
 		err = errors.New("an override lacks its rule, id or limit")
 	default:
-		clear(o.entries)
-		for _, e := range saved.Overrides {
-			o.entries[e.Ref()] = e
-		}
-		o.revision++
-		return nil
+		return saved.Overrides, nil
 	}
-	return o.dir.setAside(overridesFile, fmt.Errorf("the file is damaged: %w", err))
+	return nil, o.dir.setAside(name, fmt.Errorf("the file is damaged: %w", err))
 }
 
-func isIncomplete(e override.Entry) bool {
-	return e.Rule == "" || e.ID == override.ID{} || e.Limit.IsZero()
+func (o *Overrides) apply(changes []override.Entry) {
+	for _, e := range changes {
+		if e.Limit.IsZero() {
+			delete(o.entries, e.Ref())
+		} else {
+			o.entries[e.Ref()] = e
+		}
+	}
 }
 
 // ApplyRecords implements [store.Records].
@@ -102,23 +135,53 @@ func (o *Overrides) ApplyRecords(_ context.Context, ops []store.RecordOp) error 
 		}
 		o.owned = true
 	}
-	next, now := maps.Clone(o.entries), time.Now()
-	for _, op := range ops {
-		var e override.Entry
-		if err := json.Unmarshal(op.Value, &e, override.JSON); err != nil {
+	changes := make([]override.Entry, len(ops))
+	for i, op := range ops {
+		if err := json.Unmarshal(op.Value, &changes[i], override.JSON); err != nil {
 			return err
 		}
-		next[e.Ref()] = e
 	}
-	maps.DeleteFunc(next, func(_ override.Ref, e override.Entry) bool { return e.Limit.IsZero() || e.Expired(now) })
-	saved := savedOverrides{overridesVersion, slices.SortedFunc(maps.Values(next), override.Compare)}
-	save := func(w io.Writer) error { return json.MarshalEncode(jsontext.NewEncoder(w, override.JSON), saved) }
-	if err := o.dir.Replace(overridesFile, save); err != nil {
+	line, err := json.Marshal(savedOverrides{overridesVersion, changes}, override.JSON)
+	if err != nil {
 		return err
 	}
-	o.entries = next
-	o.revision++
+	if err := o.journal.append(line); err != nil {
+		return err
+	}
+	o.apply(changes)
+	for _, op := range ops {
+		o.recent = append(o.recent, bytes.Clone(op.Value))
+	}
+	o.revision, o.recent = o.revision+len(ops), o.recent[max(len(o.recent)-maxRecent, 0):]
+	if len(o.entries) <= rewriteUpTo || o.journal.size > maxJournalBytes {
+		o.compact()
+	}
 	return nil
+}
+
+// compact folds the journal into the file. A crash midway loses nothing: a journal that is read twice changes no more.
+func (o *Overrides) compact() {
+	now := time.Now()
+	maps.DeleteFunc(o.entries, func(_ override.Ref, e override.Entry) bool { return e.Expired(now) })
+	saved := savedOverrides{overridesVersion, slices.SortedFunc(maps.Values(o.entries), override.Compare)}
+	save := func(w io.Writer) error { return json.MarshalEncode(jsontext.NewEncoder(w, override.JSON), saved) }
+	err := o.dir.Replace(overridesFile, save)
+	if err == nil {
+		err = o.journal.remove()
+	}
+	if err != nil {
+		slog.Warn("overrides.json could not be brought up to date; the changes are safe in "+journalFile, "error", err)
+	}
+}
+
+// close leaves every override in the one file, for a backup or a release that knows no journal.
+func (o *Overrides) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.owned && o.journal.size > 0 {
+		o.compact()
+	}
+	o.owned = false
 }
 
 // ListRecords implements [store.Records].
@@ -126,8 +189,8 @@ func (o *Overrides) ListRecords(_ context.Context, _, cursor string) (store.List
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	listing := store.Listing{Cursor: strconv.Itoa(o.revision), Now: time.Now()}
-	if cursor == listing.Cursor {
-		listing.ChangesOnly = true
+	if seen, err := strconv.Atoi(cursor); err == nil && seen <= o.revision && o.revision-seen <= len(o.recent) {
+		listing.ChangesOnly, listing.Values = true, slices.Clone(o.recent[len(o.recent)-(o.revision-seen):])
 		return listing, nil
 	}
 	for _, e := range o.entries {

@@ -14,6 +14,8 @@ type Config struct {
 	// Token, if not empty, is asked for on every path but /healthz and /readyz: as a
 	// bearer token or, from a browser, as the password of Basic authentication.
 	Token string
+	// MetricsToken, if not empty, does for Token as a bearer token on /metrics, and on no other path.
+	MetricsToken string
 	// Hosts are the names by which the listener may be called, besides localhost and addresses.
 	Hosts []string
 
@@ -39,7 +41,7 @@ func New(c Config) http.Handler {
 	private.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	private.HandleFunc("/debug/pprof/trace", pprof.Trace)
 
-	g := newGuard(c.Token, c.Hosts)
+	g := newGuard(&c)
 	all := http.NewServeMux()
 	all.Handle("/", g.requireToken(private))
 	all.HandleFunc("GET /healthz", c.live)

@@ -32,6 +32,8 @@ func NewAPI(policies policy.Provider, shown *server.ShownKeys, log *slog.Logger)
 	mux.Handle("GET /v1/overrides", a.handler(a.listOverrides))
 	mux.Handle("POST /v1/overrides", a.handler(a.setOverrides))
 	mux.Handle("POST /v1/overrides/remove", a.handler(a.removeOverrides))
+	mux.Handle("POST /v1/undo", a.handler(a.undo))
+	mux.Handle("GET /v1/blocks", a.handler(a.listBlocks))
 	return mux
 }
 
@@ -54,6 +56,43 @@ func (a *api) callerOf(c *call) policy.Caller {
 	return caller
 }
 
+// readTypedCaller adds the attributes of a caller that was given as a line of text.
+func (c *call) readTypedCaller() error {
+	if c.Caller == "" {
+		return nil
+	}
+	if c.Attributes == nil {
+		c.Attributes = map[string]string{}
+	}
+	if err := ParseCaller(c.Attributes, c.Caller, c.soleAttribute()); err != nil {
+		return badRequestf("%v", err)
+	}
+	return nil
+}
+
+// soleAttribute returns the one name, other than an address's, of which the keys of c's rules are made, or else "".
+func (c *call) soleAttribute() (sole string) {
+	for _, r := range c.policy.Rules() {
+		for _, name := range r.Key {
+			switch {
+			case c.Rule != "" && !strings.EqualFold(c.Rule, r.Name), name == "ip", name == "network":
+			case sole != "" && sole != name:
+				return ""
+			default:
+				sole = name
+			}
+		}
+	}
+	return sole
+}
+
+// warn adds sentences to the answer's warning.
+func (a *Answer) warn(texts ...string) {
+	for _, text := range texts {
+		a.Warning = strings.TrimPrefix(a.Warning+"; "+text, "; ")
+	}
+}
+
 func badRequestf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", policy.ErrBadRequest, fmt.Sprintf(format, args...))
 }
@@ -67,6 +106,10 @@ func (a *api) handler(serve func(*call) (Answer, error)) http.Handler {
 				writeError(w, fmt.Errorf("%w: the body cannot be read: %w", policy.ErrBadRequest, err))
 				return
 			}
+		}
+		if err := c.readTypedCaller(); err != nil {
+			writeError(w, err)
+			return
 		}
 		c.caller = a.callerOf(c)
 		answer, err := serve(c)
@@ -88,7 +131,7 @@ func writeError(w http.ResponseWriter, err error) {
 		status, detail = http.StatusBadRequest, strings.TrimPrefix(detail, policy.ErrBadRequest.Error()+": ")
 	case errors.Is(err, policy.ErrNotFound):
 		status = http.StatusNotFound
-	case errors.Is(err, policy.ErrTooManyOverrides):
+	case errors.Is(err, policy.ErrTooManyOverrides), errors.Is(err, policy.ErrChangedSince):
 		status = http.StatusConflict
 	}
 	server.WriteProblem(w, status, detail)

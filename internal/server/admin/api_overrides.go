@@ -2,21 +2,14 @@ package admin
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"strings"
 	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
 )
-
-func (*api) listOverrides(c *call) (answer Answer, _ error) {
-	overrides, err := c.policy.Overrides(c.http.Context())
-	if err != nil {
-		answer.Warning = "the store is down, so these are the overrides that this node last read"
-	}
-	answer.Overrides = overrides
-	return answer, nil
-}
 
 func (c *call) limit() (weir.Limit, error) {
 	limit, err := weir.ParseLimit(c.Limit)
@@ -48,24 +41,19 @@ func (a *api) setOverrides(c *call) (Answer, error) {
 	if err != nil {
 		return Answer{}, err
 	}
-	set, err := c.policy.SetOverride(c.http.Context(), c.caller, limit, lifetime)
-	for _, o := range set {
-		expires, replaces := "never", "nothing"
-		if lifetime > 0 {
-			expires = o.Expires.Format(time.RFC3339)
-		}
-		if !o.Replaced.IsZero() {
-			replaces = o.Replaced.String()
-		}
-		a.logChange(c, "override set", o, "expires", expires, "replaces", replaces)
+	change, err := c.policy.Edit(c.http.Context(), c.caller, policy.Edit{Limit: limit, Lifetime: lifetime, Note: c.Note})
+	if err != nil {
+		return Answer{}, err
 	}
 	a.rememberKeys(c)
-	return Answer{Overrides: set}, err
+	answer := a.report(c, change)
+	answer.warn(c.caveats(policy.CaveatUnknownClient, policy.CaveatAddressAsKey)...)
+	return answer, nil
 }
 
 func (a *api) removeOverrides(c *call) (_ Answer, err error) {
-	if c.For != "" {
-		return Answer{}, badRequestf(`a removal takes no "for"`)
+	if c.For != "" || c.Note != "" {
+		return Answer{}, badRequestf(`a removal takes no "for" or "note"`)
 	}
 	var only weir.Limit
 	if c.Limit != "" {
@@ -74,12 +62,51 @@ func (a *api) removeOverrides(c *call) (_ Answer, err error) {
 			return Answer{}, err
 		}
 	}
-	removed, err := c.policy.RemoveOverrides(c.http.Context(), c.caller, only)
-	for _, o := range removed {
-		a.logChange(c, "override removed", o)
+	const hint = "a ban under block_for is lifted by a reset"
+	change, err := c.policy.Edit(c.http.Context(), c.caller, policy.Edit{Remove: true, Limit: only})
+	switch missing := errors.Is(err, policy.ErrNotFound); {
+	case missing && c.ID != "": // so that it is safe to repeat
+		return Answer{Removed: []policy.Override{}, Warning: "there is no such override now; " + hint}, nil
+	case missing && only == weir.Blocked():
+		return Answer{}, fmt.Errorf("%w; %s", err, hint)
+	case err != nil:
+		return Answer{}, err
 	}
 	a.rememberKeys(c)
-	return Answer{Removed: removed}, err
+	return a.report(c, change), nil
+}
+
+func (a *api) undo(c *call) (Answer, error) {
+	if c.Change == "" {
+		return Answer{}, badRequestf(`give the "change" of the answer to a setting or a removal`)
+	}
+	change, err := c.policy.Undo(c.http.Context(), c.Change)
+	if err != nil {
+		return Answer{}, err
+	}
+	answer := a.report(c, change)
+	if change.Set == nil && change.Removed == nil {
+		answer.Removed, answer.Warning = []policy.Override{}, "the change was undone already"
+	}
+	return answer, nil
+}
+
+// report logs a change, and returns the answer that tells of it.
+func (a *api) report(c *call, change policy.Change) Answer {
+	for _, o := range change.Set {
+		expires, replaces := "never", "nothing"
+		if !o.Expires.IsZero() {
+			expires = o.Expires.Format(time.RFC3339)
+		}
+		if !o.Replaced.IsZero() {
+			replaces = o.Replaced.String()
+		}
+		a.logChange(c, "override set", o, "expires", expires, "replaces", replaces)
+	}
+	for _, o := range change.Removed {
+		a.logChange(c, "override removed", o)
+	}
+	return Answer{Overrides: change.Set, Replaced: change.Replaced, Removed: change.Removed, Change: change.ID}
 }
 
 func (a *api) logChange(c *call, message string, o policy.Override, more ...any) {

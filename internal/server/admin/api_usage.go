@@ -2,7 +2,7 @@ package admin
 
 import (
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/policyaccess"
@@ -16,10 +16,20 @@ func (a *api) show(c *call, count policy.Count) Caller {
 }
 
 func (c *call) takesNoLimit() error {
-	if c.Limit != "" || c.For != "" {
-		return badRequestf(`"limit" and "for" belong to an override`)
+	if c.Limit != "" || c.For != "" || c.Note != "" {
+		return badRequestf(`"limit", "for" and "note" belong to an override`)
 	}
 	return nil
+}
+
+// caveats returns the texts of the caller's caveats of these kinds.
+func (c *call) caveats(kinds ...policy.CaveatKind) (texts []string) {
+	for _, caveat := range c.policy.Caveats(c.http.Context(), c.caller) {
+		if slices.Contains(kinds, caveat.Kind) {
+			texts = append(texts, caveat.Text)
+		}
+	}
+	return texts
 }
 
 func (a *api) usage(c *call) (answer Answer, err error) {
@@ -30,52 +40,41 @@ func (a *api) usage(c *call) (answer Answer, err error) {
 	if err != nil {
 		return answer, err
 	}
-	for _, in := range inspections {
-		u := Usage{
-			Limit: in.Limit.String(), Source: in.Source, Status: status(&in), Override: in.Override,
-			Refused: in.Refused, RetryAfterMS: roundup.Millis(in.RetryAfter), ResetAfterMS: roundup.Millis(in.ResetAfter),
+	for i := range inspections {
+		answer.Usage = append(answer.Usage, a.usageOf(c, &inspections[i]))
+	}
+	for _, caveat := range c.policy.Caveats(c.http.Context(), c.caller) {
+		switch caveat.Kind {
+		case policy.CaveatPartialKey:
+			unknown := Usage{Caller: Caller{Rule: caveat.Rule}, Unknown: true, Status: "not known: " + caveat.Text}
+			answer.Usage = append(answer.Usage, unknown)
+		case policy.CaveatUnknownClient:
+			answer.warn("unknown client: " + caveat.Text)
+		case policy.CaveatAddressAsKey: // both readings were looked up
 		}
-		if in.Rule == "" { // the caller has no count, but is blocked
-			u.Caller = Caller{Key: in.Override.Key, ID: in.Override.ID}
-		} else {
-			u.Caller = a.show(c, policy.Count{Rule: in.Rule, Key: in.Key})
-		}
-		if algorithm := in.Limit.Algorithm(); algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited {
-			u.Capacity, u.Used, u.Remaining = in.Limit.Capacity(), in.Used, in.Remaining
-		}
-		answer.Usage = append(answer.Usage, u)
 	}
 	if policyaccess.Of(c.policy).StoreErr() != nil {
-		answer.Warning = "the store is down, so these are the counts that this node last saw, plus what it has admitted since"
+		answer.warn("the store is down, so these are the counts that this node last saw, plus what it has admitted since")
 	}
 	return answer, nil
 }
 
-func seconds(d time.Duration) time.Duration { return time.Duration(roundup.Seconds(d)) * time.Second }
-
-// status says in words what the caller's next request would meet.
-func status(in *policy.Inspection) string {
-	outcome := "refused"
-	switch {
-	case !in.Over:
-		return "ok"
-	case in.Action == policy.ActionShadow:
-		outcome = "admitted, though the shadow rule would refuse"
-	case in.Action == policy.ActionDegrade:
-		outcome = "degraded"
+func (a *api) usageOf(c *call, in *policy.Inspection) Usage {
+	u := Usage{Status: status(in), Override: in.Override, NoCount: in.NoCount(), Unknown: in.Unknown}
+	if in.Rule == "" { // the caller has no count, but is blocked
+		u.Caller = Caller{Key: in.Override.Key, ID: in.Override.ID}
+	} else {
+		u.Caller = a.show(c, policy.Count{Rule: in.Rule, Key: in.Key})
 	}
-	algorithm := in.Limit.Algorithm()
-	switch {
-	case algorithm == weir.AlgoBlocked:
-		return outcome + ": blocked by " + in.Source
-	case in.Paused > 0:
-		return fmt.Sprintf("%s: went over the limit, and block_for lasts another %v", outcome, seconds(in.Paused))
-	case in.Used < in.Limit.Capacity():
-		return outcome + ": what is left is reserved for a higher priority"
-	case algorithm == weir.AlgoConcurrent:
-		return outcome + ": every slot is in use"
+	if in.Unknown {
+		return u
 	}
-	return fmt.Sprintf("%s: the budget is spent; retry in %v", outcome, seconds(in.RetryAfter))
+	u.Limit, u.Source, u.Cost, u.Refused = in.Limit.String(), in.Source, in.Cost, in.Refused
+	u.RetryAfterMS, u.ResetAfterMS = roundup.Millis(in.RetryAfter), roundup.Millis(in.ResetAfter)
+	if algorithm := in.Limit.Algorithm(); algorithm != weir.AlgoBlocked && algorithm != weir.AlgoUnlimited {
+		u.Capacity, u.Used, u.Remaining = in.Limit.Capacity(), in.Used, in.Remaining
+	}
+	return u
 }
 
 func (a *api) reset(c *call) (answer Answer, err error) {
@@ -86,13 +85,22 @@ func (a *api) reset(c *call) (answer Answer, err error) {
 	if err != nil {
 		return answer, err
 	}
+	before, err := c.policy.Inspect(c.http.Context(), c.caller)
+	hasCount := func(in policy.Inspection) bool { return !in.NoCount() && (in.Key != "" || counts[0].Key == "") }
+	if err == nil && !slices.ContainsFunc(before, hasCount) {
+		answer.warn("nothing was counted under these keys")
+	}
 	for _, count := range counts {
 		if err := c.policy.Reset(c.http.Context(), count); err != nil {
-			return answer, fmt.Errorf("%d of %d counts were reset: %w", len(answer.Reset), len(counts), err)
+			return answer, fmt.Errorf("%d of %d counts were reset; under %q %w", len(answer.Reset), len(counts), count.Rule, err)
 		}
 		who := a.show(c, count)
 		a.log.Info("count reset", "rule", who.Rule, "key", who.Key, "id", who.ID, "from", c.http.RemoteAddr)
 		answer.Reset = append(answer.Reset, who)
 	}
+	for _, text := range c.caveats(policy.CaveatPartialKey) {
+		answer.warn("other counts may be left: " + text)
+	}
+	answer.warn(c.caveats(policy.CaveatUnknownClient)...)
 	return answer, nil
 }

@@ -14,17 +14,21 @@ import (
 // A guard keeps out strangers, and the web pages that an operator visits.
 type guard struct {
 	token   *header.Token // nil if there is none
+	metrics *header.Token // likewise
 	hosts   []string
 	origins http.CrossOriginProtection
 }
 
-func newGuard(token string, hosts []string) *guard {
+func newGuard(c *Config) *guard {
 	g := &guard{hosts: []string{"localhost"}}
-	for _, host := range hosts {
+	for _, host := range c.Hosts {
 		g.hosts = append(g.hosts, hostName(host))
 	}
-	if token != "" {
-		g.token = new(header.NewToken(token))
+	if c.Token != "" {
+		g.token = new(header.NewToken(c.Token))
+	}
+	if c.MetricsToken != "" {
+		g.metrics = new(header.NewToken(c.MetricsToken))
 	}
 	return g
 }
@@ -60,9 +64,11 @@ func (g *guard) isOwnHost(hostPort string) bool {
 	return err == nil || name != "" && slices.Contains(g.hosts, name)
 }
 
-// bearsToken reports whether the caller knows the token. A browser never adds a bearer token by itself.
+// bearsToken reports whether the caller knows a token for the path. A browser never adds a bearer token by itself.
 func (g *guard) bearsToken(r *http.Request) bool {
-	return g.token != nil && g.token.Authorizes(r.Header["Authorization"])
+	given := r.Header["Authorization"]
+	return g.token != nil && g.token.Authorizes(given) ||
+		g.metrics != nil && r.URL.Path == "/metrics" && g.metrics.Authorizes(given)
 }
 
 func (g *guard) isFromOtherOrigin(r *http.Request) bool {
