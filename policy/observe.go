@@ -16,6 +16,8 @@ type Observer struct {
 	// kept, best as clones. With an error, v.Limits names the rules that had been found to
 	// apply, and the rest of v means nothing. took is 0 unless Timed asked for it.
 	Decided func(v *Verdict, err error, took time.Duration)
+	// DecidedOn is Decided for an observer that also reads about the request.
+	DecidedOn func(r RequestView, v *Verdict, err error, took time.Duration)
 	// Timed is asked before each decision whether to time it, which costs two readings of the clock.
 	Timed func() bool
 	// HoldOpened hears of an admitted request that has concurrency slots to free or a charge to
@@ -34,6 +36,9 @@ func WithObserver(observer Observer) Option {
 
 // Policy returns the policy that gave v.
 func (v *Verdict) Policy() *Policy { return v.policy }
+
+// Limiter returns the limiter under which c.Key was charged.
+func (c Correction) Limiter() *weir.Limiter { return c.Policy.byName[c.Rule].overridable.With(c.Limit) }
 
 var epoch = time.Now() // Since reads one clock where Now reads two
 
@@ -63,6 +68,9 @@ func (p *Policy) judgeObserved(ctx context.Context, v *Verdict, req *Request) er
 		o := &p.observers[i]
 		if o.Decided != nil {
 			o.Decided(v, err, took*time.Duration(timed>>i&1))
+		}
+		if o.DecidedOn != nil {
+			o.DecidedOn(RequestView{v, req.Parts}, v, err, took*time.Duration(timed>>i&1))
 		}
 		if v.held && o.HoldOpened != nil {
 			o.HoldOpened()

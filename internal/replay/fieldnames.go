@@ -93,8 +93,11 @@ var headerFields = map[string]string{
 
 // objectFields are the JSON objects whose own fields are read.
 var objectFields = []string{
-	"request", "request>headers", "resp_headers", "requestheaders", "responseheaders", "cookies",
+	"request", "request>headers", "resp_headers", "requestheaders", "responseheaders", "cookies", ruleInputs,
 }
+
+// ruleInputs is the object that ends a line of Weir's own decision log. Only its fields are attributes there.
+const ruleInputs = "rule_inputs"
 
 // A field is what a field's name stands for. The zero value is a field to ignore.
 type field struct {
@@ -109,6 +112,9 @@ type field struct {
 // fieldNamed resolves a name. That of a nested JSON field has its scope's prefix.
 func (s *fieldSet) fieldNamed(name string) field {
 	lower := strings.ToLower(name)
+	if input, ok := strings.CutPrefix(name, ruleInputs+">"); ok {
+		return field{attribute: s.byName[policy.CanonicalName(input)]}
+	}
 	f := field{attribute: s.byName[policy.CanonicalName(name)]}
 	alias := policy.CanonicalName(attributeFor(name))
 	if f.attribute == nil {

@@ -27,7 +27,13 @@ type fieldSet struct {
 
 // reset starts a line.
 func (s *fieldSet) reset() {
-	s.packed, s.ranks = s.packed[:0], [roleCount]uint8{}
+	s.ranks = [roleCount]uint8{}
+	s.dropAttributes()
+}
+
+// dropAttributes forgets the attributes that fields have given by name.
+func (s *fieldSet) dropAttributes() {
+	s.packed = s.packed[:0]
 	clear(s.given)
 }
 

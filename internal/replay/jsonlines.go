@@ -102,6 +102,9 @@ func (p *jsonParser) readObject(scope *jsonScope) error {
 		switch {
 		case kind == '{' && field.object != nil:
 			p.nested = true
+			if field.object.prefix == ruleInputs+">" {
+				p.dropAttributes() // the line's "key" and "rule" describe the decision
+			}
 			return p.readObject(field.object)
 		case field.attribute == nil && field.role == noRole:
 			if d.SkipValue() != nil {

@@ -61,6 +61,7 @@ func newNeeds(pol *policy.Policy, maxBody int64) *needs {
 	for i, name := range included {
 		included[i] = digest([]byte(name))
 	}
+	n.Headers = lowerCaseSet(append(n.Headers, "x-request-id")) // for the decision log; no check fails for lack of it
 	n.Version = strings.Join(included, ".") + "~" + digest(appendJSON(nil, n))
 	n.text = appendJSON(nil, n)
 	return n

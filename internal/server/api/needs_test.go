@@ -34,7 +34,7 @@ func login(fields string) string {
 }
 
 func TestNeedsListOnlyWhatThePolicyReads(t *testing.T) {
-	always := []string{"connect-protocol-version", "content-type", "host", "x-forwarded-for", "x-stainless-lang"}
+	always := []string{"connect-protocol-version", "content-type", "host", "x-forwarded-for", "x-request-id", "x-stainless-lang"}
 	// A rule with a key also needs the two headers that mark a preflight.
 	for fields, want := range map[string]string{
 		`match: {ip: 192.0.2.1}`:           "[] false [] 0 [] []",
