@@ -51,6 +51,9 @@ func (c *compiler) matcher(field string, m Match, outer matcher) (matcher, error
 			return nil, err
 		}
 		cond := condition{operand: o, written: summary(m[name])}
+		if err := c.useLists(field+"."+name, &cond, m[name]); err != nil {
+			return nil, err
+		}
 		if err := cond.compile(field+"."+name, m[name]); err != nil {
 			return nil, err
 		}
@@ -74,7 +77,9 @@ func (c *condition) compile(field string, values []string) error {
 		case strings.Count(v, "*")+strings.Count(v, "{") > maxWildcards:
 			err = fmt.Errorf("it has over %d of * and {", maxWildcards)
 		case c.Kind == KindIP:
-			ranges, err = ipaddr.AppendRange(ranges, v)
+			if _, isList := listName(v); !isList {
+				ranges, err = ipaddr.AppendRange(ranges, v)
+			}
 		case c.Kind == KindPath:
 			err = c.addPath(v)
 			if err != nil {

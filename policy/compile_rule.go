@@ -16,7 +16,7 @@ func (c *compiler) rule(r *rule) error {
 	field := fmt.Sprintf("rules[%d]", r.index)
 	for _, step := range []func(string, *rule) error{
 		c.name, c.action, c.sync, c.limit, c.selection, c.key, c.normalizer, c.costs, c.plans, c.reserve,
-		c.llmCosts, c.settlement, c.reporting,
+		c.llmCosts, c.settlement, c.blockSchedule, c.reporting,
 	} {
 		if err := step(field, r); err != nil {
 			return err

@@ -19,6 +19,8 @@ type Config struct {
 	// Attributes defines plain names, each as the first of a list of attributes that is
 	// present. With Client set, plan and priority default to client.plan and client.priority.
 	Attributes map[string][]string
+	// Lists are what a match on ip names as list.NAME. A name in lower case is found in any letter case.
+	Lists map[string]*AddressList
 	// JWT, Client and Country supply jwt.*, client.* and country.
 	JWT, Client, Country *Resolver
 	// Normalizers returns the normalizer that a rule's Normalize names, such as "phone GB".
@@ -131,6 +133,9 @@ type Rule struct {
 	Action Action
 	// BlockFor refuses a key for this long once it is over. Refusals meanwhile do not extend it.
 	BlockFor time.Duration
+	// ThenBlockFor has the lengths of a key's second and later blocks, of which the last repeats.
+	// A day after the end of its last block, a key starts again at BlockFor.
+	ThenBlockFor []time.Duration
 	// Reserve keeps a percentage of the budget for each priority and those above it. The shares add up.
 	Reserve map[Priority]float64
 	// Response replaces the HTTP answer to a request that this rule refuses.
@@ -184,8 +189,8 @@ const (
 
 // Match maps attribute names to values. It holds if every attribute has one of
 // its values. In a value, * is any text; [Present] and [Absent] test for a value;
-// ip takes address ranges; and in a path, {name} is one segment, which the rule
-// can then use as path.name.
+// ip takes address ranges and list.NAME; and in a path, {name} is one segment, which
+// the rule can then use as path.name.
 type Match map[string][]string
 
 // Values in a [Match] that test whether an attribute has a value. Empty is absent.

@@ -300,6 +300,9 @@ func (v *Verdict) apply(ctx context.Context, req *Request) error {
 		s, res := &v.Limits[i], v.batch.Result(i)
 		r := v.policy.rules[s.Index]
 		advisory := s.Action != ActionReject
+		if !res.OK && r.blocks.seemsToStart(&res) && !req.Peek && req.Checks == nil {
+			s.BlockedFor = r.blocks.start(ctx, v.batch.Check(i), &res)
+		}
 		s.Limit = v.batch.Limit(i)
 		s.Over, s.Refused = !res.OK, !res.OK && !v.Allowed && !advisory
 		s.Used, s.Remaining, s.RetryAfter, s.ResetAfter = res.Used, res.Remaining, res.RetryAfter, res.ResetAfter

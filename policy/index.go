@@ -80,7 +80,7 @@ func buildIndex(rules []*rule, shadow bool) *index {
 func (b *indexBuilder) split(x *index) {
 	branches := map[*Attribute]*branch{}
 	for _, f := range x.pending {
-		if len(x.pending) <= fewRules || len(f.rest) == 0 || f.rest[0].path != nil ||
+		if len(x.pending) <= fewRules || len(f.rest) == 0 || f.rest[0].path != nil || f.rest[0].lists != nil ||
 			len(f.rest[0].ranges.Prefixes()) > ipaddr.ManyRanges || b.size > maxIndexSize {
 			x.rules = append(x.rules, f.rule)
 			continue

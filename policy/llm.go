@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/llmapi"
+	"github.com/weir/weir/internal/logtime"
 	"github.com/weir/weir/llm"
 )
 
@@ -231,7 +231,7 @@ func (l *llmRules) price(q *request, c *llmCall) int64 {
 		if model == "" {
 			continue
 		}
-		if cost, priced := l.Prices.Find(l.providerOf(q), model).Cost(&c.usage, time.Now()); priced {
+		if cost, priced := l.Prices.Find(l.providerOf(q), model).Cost(&c.usage, logtime.Now(q.ctx)); priced {
 			return cost
 		}
 	}

@@ -14,8 +14,9 @@ type condition struct {
 	present, absent bool
 	exact           []string // sorted
 	patterns        []pattern
-	asSent          []pattern  // path: the patterns as written, for the path as sent
-	ranges          ipaddr.Set // ip
+	asSent          []pattern      // path: the patterns as written, for the path as sent
+	ranges          ipaddr.Set     // ip
+	lists           []*AddressList // ip
 }
 
 // An operand is an attribute as one rule sees it.
@@ -90,7 +91,7 @@ func (c *condition) accepts(q *request, v string) bool {
 	case c.present:
 		return true
 	case c.Kind == KindIP:
-		return c.ranges.Contains(q.addr) || q.outerAddr.IsValid() && c.ranges.Contains(q.outerAddr)
+		return c.hasAddress(q.addr) || q.outerAddr.IsValid() && c.hasAddress(q.outerAddr)
 	}
 	if len(c.exact) > 8 {
 		if _, found := slices.BinarySearch(c.exact, v); found {

@@ -19,6 +19,7 @@ type rule struct {
 	key           []operand
 	costs         []costCase
 	limiter       *weir.Limiter
+	blocks        *blockSchedule // nil without BlockFor
 	overrideCount *atomic.Int64
 	overridable   *weir.Limiter // the limiter that overrides start from
 	missingCosts  atomic.Int64

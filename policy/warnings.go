@@ -192,7 +192,7 @@ func (p *Policy) warnOfMatch(r *rule, warn warnFunc) {
 	}
 	for i := range r.match {
 		c := &r.match[i]
-		onlyAbsent := !c.present && len(c.exact)+len(c.patterns)+len(c.ranges.Prefixes()) == 0
+		onlyAbsent := !c.present && len(c.exact)+len(c.patterns)+len(c.ranges.Prefixes())+len(c.lists) == 0
 		inKey := slices.ContainsFunc(r.key, func(o operand) bool { return o.Attribute == c.Attribute })
 		switch {
 		case onlyAbsent && r.OnMissing == MissingSkip && inKey:
@@ -227,7 +227,7 @@ func (c *condition) covers(other *condition) bool {
 		return false
 	}
 	return c.present ||
-		every(other.exact, c.coversText) &&
+		every(other.exact, c.coversText) && every(other.lists, c.coversList) &&
 			every(other.patterns, c.coversPattern) && every(other.ranges.Prefixes(), c.coversRange)
 }
 
@@ -242,6 +242,8 @@ func (c *condition) coversPattern(other pattern) bool {
 			other[0].kind == literalPart && strings.HasPrefix(other[0].text, p[0].text)
 	})
 }
+
+func (c *condition) coversList(other *AddressList) bool { return slices.Contains(c.lists, other) }
 
 func (c *condition) coversRange(other netip.Prefix) bool {
 	own := c.ranges.Prefixes()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,10 @@ import (
 type checkCommand struct {
 	File       string   `arg:"" help:"The policy file."`
 	Attributes []string `arg:"" optional:"" name:"name=value" help:"With --explain, the request's attributes, such as ip=203.0.113.9 method=POST path=/login."`
-	Explain    bool     `help:"Show what the request with these attributes would meet."`
+	Explain    bool     `xor:"output" help:"Show what the request with these attributes would meet."`
+	JSON       bool     `xor:"output" help:"Print the fault or the warnings as JSON."`
+	Strict     bool     `help:"Fail if there is a warning."`
+	Offline    bool     `help:"Read no secret, key or country database, and ask no service."`
 }
 
 func (c *checkCommand) Run() error {
@@ -22,14 +26,27 @@ func (c *checkCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	pol, err := policyfile.Load(c.File)
-	if err != nil {
-		return err
+	load := policyfile.Load
+	if c.Offline {
+		load = policyfile.LoadOffline
 	}
-	if !c.Explain {
+	pol, err := load(c.File)
+	switch {
+	case c.JSON:
+		err = cmp.Or(printCheckReport(c.File, pol, err), err)
+	case err != nil:
+	case c.Explain:
+		err = explainRequest(pol, request)
+	default:
 		_, err = fmt.Printf("%s is valid.\n%s", c.File, describe.Policy(pol))
-		return err
 	}
+	if err == nil && c.Strict && len(pol.Warnings()) > 0 {
+		return fmt.Errorf("%s has warnings, which --strict does not allow; the first is %v", c.File, pol.Warnings()[0])
+	}
+	return err
+}
+
+func explainRequest(pol *policy.Policy, request policy.Map) error {
 	explanation, err := pol.Explain(context.Background(), request, policy.Request{})
 	if err != nil {
 		return err

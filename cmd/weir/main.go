@@ -25,6 +25,7 @@ import (
 type commandLine struct {
 	Serve  serveCommand  `cmd:"" help:"Run the proxy and the decision API."`
 	Check  checkCommand  `cmd:"" help:"Validate a policy and say what each rule admits."`
+	Test   testCommand   `cmd:"" help:"Run files of cases against a policy, on a simulated clock."`
 	Replay replayCommand `cmd:"" help:"Show what a policy would have done to the traffic in access logs."`
 	Envoy  envoyCommand  `cmd:"" help:"Stand in for Envoy's rate limit service, envoyproxy/ratelimit."`
 

@@ -143,7 +143,8 @@ func lastingRule(pol *policy.Policy) string {
 		limits := append(slices.Collect(maps.Values(r.Plans)), r.Limit)
 		// Any request may bring a long limit through limit_from, unless the rule counts slots.
 		openEnded := r.LimitFrom != "" && r.Limit.Algorithm() != weir.AlgoConcurrent
-		if openEnded || r.BlockFor >= time.Hour || slices.ContainsFunc(limits, weir.Limit.Lasting) {
+		longBlocks := r.BlockFor >= time.Hour || len(r.ThenBlockFor) > 0 // those that grow are remembered for a day
+		if openEnded || longBlocks || slices.ContainsFunc(limits, weir.Limit.Lasting) {
 			return r.Name
 		}
 	}

@@ -15,17 +15,20 @@ attributes:
   plan: [jwt.plan, client.plan]
   priority: [client.priority]
 
+# Files of addresses and ranges, which a match on ip names as list.NAME.
+lists: {abusers: abusers.txt}
+
 # Sign-in is a service of its own. All else goes to --upstream.
 upstreams:
   - {match: {path: /login}, url: "http://127.0.0.1:3001"}
 
 rules:
   # Turned away with 403, by address and by country.
-  - {name: bad-actors, match: {ip: [203.0.113.0/24]}, limit: blocked}
+  - {name: bad-actors, match: {ip: list.abusers}, limit: blocked}
   - {name: not-served, match: {country: [AQ]}, limit: blocked}
 
-  # A backstop for every address, which spares the health check.
-  - {name: per-ip, key: ip, limit: 10/s burst 50, unless: {path: /health}}
+  # A backstop for every address, which spares the health check and the office.
+  - {name: per-ip, key: ip, limit: 10/s burst 50, unless: [{path: /health}, {ip: 10.0.8.0/24}]}
 
   # What each plan buys. A caller with no user is counted by address, at the plain limit.
   - name: api
@@ -49,7 +52,7 @@ rules:
     key: [body.account, ip]
     limit: 3/min sliding-log
     refund_if: {response.status: 2xx}
-    block_for: 15min
+    block_for: [15min, 1h, 24h]  # longer each time, until a day has passed with no block
     headers: false
 
   # Tokens for each user and model: 2000 up front, then what the answer says was used.

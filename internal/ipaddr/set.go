@@ -13,6 +13,8 @@ type Set struct {
 	prefixes []netip.Prefix // sorted and disjoint
 	// In a large set, before[n] counts the IPv4 prefixes whose first 16 bits are below n.
 	before []int32
+	// A huge set is too large for the processor's caches. This answers for most addresses that are not in it.
+	touched *networkBits
 }
 
 var (
@@ -32,17 +34,27 @@ func AppendRange(dst []netip.Prefix, text string) ([]netip.Prefix, error) {
 	case strings.EqualFold(text, "private"):
 		return append(append(dst, loopbackRanges...), privateRanges...), nil
 	}
-	prefix, err := netip.ParsePrefix(text)
-	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
-		prefix, err = addr.Prefix(addr.BitLen())
-	}
+	prefix, err := parsePrefix(text)
 	if err != nil {
-		return nil, fmt.Errorf("%q is not an address, a range such as 203.0.113.0/24, private or loopback", text)
+		return nil, fmt.Errorf("%.64q is not an address, a range such as 203.0.113.0/24, private or loopback", text)
 	}
+	return append(dst, Canonical(prefix)), nil
+}
+
+func parsePrefix(text string) (netip.Prefix, error) {
+	if strings.Contains(text, "/") {
+		return netip.ParsePrefix(text)
+	}
+	addr, err := netip.ParseAddr(text)
+	return netip.PrefixFrom(addr, addr.BitLen()), err
+}
+
+// Canonical returns a range as a [Set] takes it: masked, and as IPv4 if it is IPv4-mapped.
+func Canonical(prefix netip.Prefix) netip.Prefix {
 	if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
 		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
 	}
-	return append(dst, prefix.Masked()), nil
+	return prefix.Masked()
 }
 
 // NewSet returns the set of all these ranges. It takes over the slice.
@@ -67,15 +79,40 @@ func NewSet(all []netip.Prefix) Set {
 			s.before[n+1] += s.before[n]
 		}
 	}
+	if len(outer) > hugeSet {
+		s.touched = touchedBy(outer)
+	}
 	return s
 }
+
+const hugeSet = 1 << 15
+
+// networkBits has a bit for each IPv4 /24.
+type networkBits [1 << 24 / 64]uint64
+
+func touchedBy(disjoint []netip.Prefix) *networkBits {
+	bits := new(networkBits)
+	for _, p := range disjoint {
+		if p.Addr().Is4() {
+			first := first24(p.Addr())
+			for n := first; n < first+1<<max(24-p.Bits(), 0); n++ {
+				bits[n/64] |= 1 << (n % 64)
+			}
+		}
+	}
+	return bits
+}
+
+func (bits *networkBits) has(n int) bool { return bits[n/64]>>(n%64)&1 != 0 }
 
 // ManyRanges is the size from which a Set keeps a table that speeds up its search.
 const ManyRanges = 1024
 
-func first16(addr netip.Addr) int {
+func first16(addr netip.Addr) int { return first24(addr) >> 8 }
+
+func first24(addr netip.Addr) int {
 	b := addr.As4()
-	return int(b[0])<<8 | int(b[1])
+	return int(b[0])<<16 | int(b[1])<<8 | int(b[2])
 }
 
 // Prefixes returns the ranges, sorted and disjoint. They are read-only.
@@ -86,6 +123,9 @@ func (s Set) Contains(addr netip.Addr) bool {
 	addr = addr.Unmap().WithZone("")
 	near := s.prefixes
 	if s.before != nil && addr.Is4() {
+		if s.touched != nil && !s.touched.has(first24(addr)) {
+			return false
+		}
 		n := first16(addr)
 		near = near[max(s.before[n]-1, 0):s.before[n+1]]
 	}

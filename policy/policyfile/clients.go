@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/policyaccess"
+	"github.com/weir/weir/internal/yamlfile"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile/internal/clients"
 	"github.com/weir/weir/policy/policyfile/internal/fetch"
@@ -25,8 +26,8 @@ func (d *decoder) clients(v value) *policy.Resolver {
 		forURL value // the last field that is valid only with url
 		cfg    = clients.ServiceConfig{TTL: time.Minute, Timeout: time.Second, UnknownKeys: defaultUnknownKeys}
 	)
-	d.object(v, fields{
-		"by":           func(v value) { by = strings.Join(d.texts(v), ", ") },
+	d.Object(v, fields{
+		"by":           func(v value) { by = strings.Join(d.Texts(v), ", ") },
 		"file":         func(v value) { file = v },
 		"url":          func(v value) { cfg.URL = d.url(v) },
 		"ttl":          func(v value) { cfg.TTL, forURL = d.positiveDuration(v), v },
@@ -35,14 +36,14 @@ func (d *decoder) clients(v value) *policy.Resolver {
 		"unknown_keys": func(v value) { cfg.UnknownKeys, forURL = d.limit(v), v },
 	})
 	switch {
-	case d.err != nil:
+	case d.Err != nil:
 	case by == "":
-		d.failf(v, "it needs by, the attribute that holds the key, such as header.x-api-key or bearer")
-	case (file.node == nil) == (cfg.URL == ""):
-		d.failf(v, "it needs either file or url")
-	case file.node != nil && forURL.node != nil:
-		d.failf(forURL, "it goes with url, not with file")
-	case file.node != nil:
+		d.Failf(v, "it needs by, the attribute that holds the key, such as header.x-api-key or bearer")
+	case (file.Node == nil) == (cfg.URL == ""):
+		d.Failf(v, "it needs either file or url")
+	case file.Node != nil && forURL.Node != nil:
+		d.Failf(forURL, "it goes with url, not with file")
+	case file.Node != nil:
 		table := d.clientsFile(file)
 		resolve := func(_ context.Context, key string) (policy.Source, error) {
 			return clientSource(table.Find(key), nil)
@@ -51,14 +52,17 @@ func (d *decoder) clients(v value) *policy.Resolver {
 			found, _ := clientSource(table.WithID(id), nil) // an id that is not in the file may be the application's own
 			return found
 		}
-		return &policy.Resolver{From: by, About: "the file " + d.text(file), Resolve: resolve, ByID: byID}
+		return &policy.Resolver{From: by, About: "the file " + d.Text(file), Resolve: resolve, ByID: byID}
 	case cfg.UnknownKeys.Algorithm() == weir.AlgoConcurrent:
-		d.failf(v, "unknown_keys takes a limit over time, such as 100/s")
+		d.Failf(v, "unknown_keys takes a limit over time, such as 100/s")
 	default:
-		service := reuse(d, v, cfg, func() (*clients.Service, error) { return clients.NewService(cfg, d.log) })
 		about := fmt.Sprintf("the service at %s, whose answers are kept for %v; "+
 			"unknown keys are limited to %v, and to a tenth of that for one address",
 			fetch.WithoutSecrets(cfg.URL), cfg.TTL, cfg.UnknownKeys)
+		if d.offline {
+			return offlineResolver(by, about)
+		}
+		service := reuse(d, v, cfg, func() (*clients.Service, error) { return clients.NewService(cfg, d.log) })
 		return &policy.Resolver{
 			From: by, About: about, Remote: true, Unusable: d.warnOfUnusable("client", "id"),
 			ResolveWithIP: func(ctx context.Context, key, ip string) (policy.Source, error) {
@@ -91,10 +95,10 @@ func clientSource(found record.Record, err error) (policy.Source, error) {
 
 func (d *decoder) clientsFile(v value) *clients.Table {
 	path, data := d.file(v, clients.MaxSize)
-	table := reuse(d, v, fileSettings{v.field, xxh3.Hash128(data)}, func() (*clients.Table, error) {
+	table := reuse(d, v, fileSettings{v.Field, xxh3.Hash128(data)}, func() (*clients.Table, error) {
 		table, fault := clients.Parse(data)
 		if fault != nil {
-			d.err = &Error{File: path, Line: fault.Line, Err: fault.Err}
+			d.Err = &yamlfile.Error{File: path, Line: fault.Line, Err: fault.Err}
 		}
 		return table, nil
 	})

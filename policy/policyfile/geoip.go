@@ -16,8 +16,12 @@ const maxGeoIPFile = 512 << 20
 
 // geoip reads the file into memory, since a mapped one must not be rewritten.
 func (d *decoder) geoip(v value) *policy.Resolver {
+	about := "the database " + d.Text(v)
+	if d.offline {
+		return offlineResolver("ip", about)
+	}
 	path, data := d.file(v, maxGeoIPFile)
-	db := reuse(d, v, fileSettings{v.field, xxh3.Hash128(data)}, func() (*maxminddb.Reader, error) {
+	db := reuse(d, v, fileSettings{v.Field, xxh3.Hash128(data)}, func() (*maxminddb.Reader, error) {
 		return openGeoIP(path, data)
 	})
 	resolve := func(_ context.Context, ip string) (policy.Source, error) {
@@ -28,7 +32,7 @@ func (d *decoder) geoip(v value) *policy.Resolver {
 		}
 		return nil, nil
 	}
-	return &policy.Resolver{From: "ip", About: "the database " + d.text(v), Resolve: resolve}
+	return &policy.Resolver{From: "ip", About: about, Resolve: resolve}
 }
 
 // openGeoIP opens a database, and fails unless one of its first networks has a country.

@@ -8,9 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile/internal/fetch"
 	"github.com/weir/weir/policy/policyfile/internal/record"
@@ -33,24 +30,27 @@ func (d *decoder) jwt(v value) *policy.Resolver {
 		keys []value
 	)
 	content := func(v value) string {
+		if d.offline {
+			return offlineSecret
+		}
 		_, data := d.file(v, maxKeyFile)
-		text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-		d.check(v, err)
+		text, err := decodeText(data)
+		d.Check(v, err)
 		text = strings.TrimSpace(text)
 		if text == "" {
-			d.failf(v, "the file is empty")
+			d.Failf(v, "the file is empty")
 		}
 		return text
 	}
-	d.object(v, fields{
-		"from":        func(v value) { from = d.text(v) },
+	d.Object(v, fields{
+		"from":        func(v value) { from = d.Text(v) },
 		"jwks":        func(v value) { cfg.JWKS, keys = d.url(v), append(keys, v) },
 		"key_file":    func(v value) { cfg.PublicKeys, keys = content(v), append(keys, v) },
 		"secret_file": func(v value) { cfg.Secret, keys = content(v), append(keys, v) },
 		"secret_env":  func(v value) { cfg.Secret, keys = d.env(v), append(keys, v) },
-		"issuer":      func(v value) { cfg.Issuer = d.text(v) },
-		"audience":    func(v value) { cfg.Audience = d.texts(v) },
-		"algorithms":  func(v value) { cfg.Algorithms = d.texts(v) },
+		"issuer":      func(v value) { cfg.Issuer = d.Text(v) },
+		"audience":    func(v value) { cfg.Audience = d.Texts(v) },
+		"algorithms":  func(v value) { cfg.Algorithms = d.Texts(v) },
 		"leeway": func(v value) {
 			cfg.Leeway = d.duration(v)
 			cfg.NotBeforeLeeway = cfg.Leeway
@@ -58,23 +58,27 @@ func (d *decoder) jwt(v value) *policy.Resolver {
 	})
 	switch {
 	case len(keys) != 1:
-		d.failf(v, "it needs one of jwks, key_file, secret_file and secret_env")
+		d.Failf(v, "it needs one of jwks, key_file, secret_file and secret_env")
 	case slices.Contains(cfg.Audience, ""):
-		d.failf(v, "the audience is empty")
+		d.Failf(v, "the audience is empty")
 	case cfg.JWKS != "" && cfg.Issuer == "" && len(cfg.Audience) == 0:
-		d.failf(v, "jwks needs issuer or audience, and is best with both: "+
+		d.Failf(v, "jwks needs issuer or audience, and is best with both: "+
 			"a provider signs other people's tokens with the same keys")
 	case cfg.Leeway < 0:
-		d.failf(v, "the leeway is negative")
+		d.Failf(v, "the leeway is negative")
 	}
-	if d.err != nil {
+	if d.Err != nil {
 		return nil
+	}
+	about := aboutJWT(cfg, d.Text(keys[0]))
+	if d.offline {
+		return offlineResolver(from, about)
 	}
 	verifier := reuse(d, keys[0], jwtSettings(fmt.Sprintf("%#v", cfg)), func() (*token.Verifier, error) {
 		return token.New(cfg, d.log)
 	})
 	return &policy.Resolver{
-		From: from, About: aboutJWT(cfg, d.text(keys[0])), Remote: cfg.JWKS != "",
+		From: from, About: about, Remote: cfg.JWKS != "",
 		Unusable: d.warnOfUnusable("jwt", "sub"),
 		Resolve: func(ctx context.Context, text string) (policy.Source, error) {
 			found, err := verifier.Verify(ctx, text)

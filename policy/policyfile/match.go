@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/internal/scalar"
+	"github.com/weir/weir/internal/yamlfile"
 	"github.com/weir/weir/internal/yamlnode"
 	"github.com/weir/weir/policy"
 )
@@ -14,11 +15,11 @@ import (
 // match reads a match, in which an unquoted False or no also stands for false, and 2.0 for 2.
 func (d *decoder) match(v value) policy.Match {
 	m := policy.Match{}
-	for _, e := range d.entries(v, policy.CanonicalName) {
-		field := d.child(v, e)
-		values, nodes := d.texts(field), []*yaml.Node{field.node}
-		if field.node.Kind == yaml.SequenceNode {
-			nodes = field.node.Content
+	for _, e := range d.Entries(v, policy.CanonicalName) {
+		field := d.Child(v, e)
+		values, nodes := d.Texts(field), []*yaml.Node{field.Node}
+		if field.Node.Kind == yaml.SequenceNode {
+			nodes = field.Node.Content
 		}
 		for i, text := range values {
 			reading := scalar.Reading(text)
@@ -37,8 +38,8 @@ func (d *decoder) match(v value) policy.Match {
 
 // unless reads one match, or a list of them.
 func (d *decoder) unless(v value) (one policy.Match, several []policy.Match) {
-	if v.node.Kind == yaml.SequenceNode {
-		return nil, listOf(d, v, d.match)
+	if v.Node.Kind == yaml.SequenceNode {
+		return nil, yamlfile.ListOf(d.Decoder, v, d.match)
 	}
 	return d.match(v), nil
 }

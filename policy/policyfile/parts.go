@@ -19,10 +19,10 @@ type parts map[any]any
 // reuse returns the part that was last built from settings, or else builds it. A failure is reported at v.
 func reuse[Settings comparable, Part any](d *decoder, v value, settings Settings, build func() (Part, error)) Part {
 	part, ok := d.old[settings].(Part)
-	if !ok && d.err == nil {
+	if !ok && d.Err == nil {
 		var err error
 		part, err = build()
-		d.check(v, err)
+		d.Check(v, err)
 	}
 	d.parts[settings] = part
 	return part
@@ -52,28 +52,21 @@ func (d *decoder) read(path string, limit int64) ([]byte, error) {
 
 // file reads the file that v names.
 func (d *decoder) file(v value, limit int64) (path string, data []byte) {
-	path = d.text(v)
-	if d.err != nil {
+	path = d.Text(v)
+	if d.Err != nil {
 		return path, nil
 	}
 	if !filepath.IsAbs(path) {
 		// Not Join, which would undo a .. after a symlink in the wrong place.
-		dir, _ := filepath.Split(d.path)
+		dir, _ := filepath.Split(d.Path)
 		path = dir + path
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		d.files[path] = filewatch.Stamp{}
-		d.failf(v, "%s is not a regular file", path)
+		d.Failf(v, "%s is not a regular file", path)
 		return path, nil
 	}
 	data, err := d.read(path, limit)
-	d.check(v, err)
+	d.Check(v, err)
 	return path, data
-}
-
-// check fails at v if err is not nil.
-func (d *decoder) check(v value, err error) {
-	if err != nil {
-		d.failf(v, "%w", err)
-	}
 }

@@ -11,8 +11,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -87,51 +85,22 @@ func serveEverything(t *testing.T, s store, edits ...string) everything {
 	return e
 }
 
-func TestEveryRule(t *testing.T) {
+// The cases have every rule. These are the ones that rest on a real token, database, stream, wait or upstream.
+func TestRulesThroughTheProxy(t *testing.T) {
 	onBothStores(t, func(t *testing.T, s store) {
 		e := serveEverything(t, s)
 		for name, test := range map[string]func(*testing.T){
-			"bad-actors": e.badActors, "not-served": e.notServed, "per-ip": e.perIP, "api": e.api, "quota": e.quota,
-			"writes": e.writes, "otp": e.otp, "login": e.login, "llm": e.llm, "reports": e.reports,
-			"smooth": e.smooth, "heavy": e.heavy, "trial": e.trial,
+			"not-served": e.notServed, "api": e.api, "login": e.login, "llm": e.llm, "reports": e.reports,
+			"smooth": e.smooth, "heavy": e.heavy,
 		} {
 			t.Run(name, test)
 		}
 	})
 }
 
-// wantBucket sends requests until the rule refuses one. By then it must have admitted
-// its burst, and no more than that and what has refilled.
-func wantBucket(t *testing.T, rule string, burst int, perSecond float64, next func() request) {
-	t.Helper()
-	start := time.Now()
-	for admitted := 0; ; admitted++ {
-		if most := float64(burst) + perSecond*time.Since(start).Seconds(); float64(admitted) > most || admitted > 1000 {
-			t.Fatalf("%s admitted %d in %v", rule, admitted, time.Since(start))
-		}
-		if got := next().send(t); got.status != http.StatusOK {
-			if got.status != http.StatusTooManyRequests || !strings.Contains(got.body, `"`+rule+`"`) || admitted < burst {
-				t.Fatalf("after %d got %d %s; want at least %d, then a refusal by %s", admitted, got.status, got.body, burst, rule)
-			}
-			return
-		}
-	}
-}
-
-func (e everything) badActors(t *testing.T) {
-	e.get("/").from("203.0.113.9").key("demo-bank").want(t, 403)
-	e.get("/").from("203.0.114.9").want(t, 200)
-}
-
 func (e everything) notServed(t *testing.T) {
 	e.get("/").from("192.0.2.7").want(t, 403)
 	e.get("/").from("198.51.100.7").want(t, 200)
-}
-
-func (e everything) perIP(t *testing.T) {
-	ip := newAddress()
-	wantBucket(t, "per-ip", 50, 10, func() request { return e.get("/").from(ip) })
-	e.get("/health").from(ip).wantTimes(t, 20, 200)
 }
 
 func (e everything) api(t *testing.T) {
@@ -152,24 +121,6 @@ func (e everything) api(t *testing.T) {
 	search.bearer(e.issuer.token(t, "bob", "unlisted")).want(t, 200).wantQuota(t, "api", 60)
 	search.key("demo-bank").wantTimes(t, 21, 200).wantHidden(t, `"api"`)
 }
-
-func (e everything) quota(t *testing.T) {
-	r := e.get("/").from(newAddress())
-	r.key("demo-hobby").want(t, 200).wantQuota(t, "quota", 10_000)
-	r = r.key("demo-trial")
-	r.answered(503).wantTimes(t, 3, 503)
-	e.awaitUsed(t, "quota", map[string]string{"header.x-api-key": "demo-trial"}, 0)
-	r.wantTimes(t, 5, 200)
-	r.wantRefusedBy(t, "quota")
-}
-
-func (e everything) writes(t *testing.T) {
-	token := e.issuer.token(t, "writer", "pro")
-	wantBucket(t, "writes", 25, 25, func() request { return e.post("/notes", "{}").bearer(token).from(newAddress()) })
-	e.get("/notes").bearer(token).from(newAddress()).wantTimes(t, 10, 200)
-}
-
-func (e everything) otp(t *testing.T) { wantFiveTexts(t, e.gateway, "/otp", "otp") }
 
 func (e everything) login(t *testing.T) {
 	ip := newAddress()
@@ -225,20 +176,6 @@ func (e everything) heavy(t *testing.T) {
 		if mark != "" || float64(served) > 100+100*time.Since(start).Minutes() {
 			t.Fatalf("after %d, the upstream saw Weir-Degraded: %q; want it from the 101st on", served, mark)
 		}
-	}
-}
-
-func (e everything) trial(t *testing.T) {
-	ip := newAddress()
-	if got := e.peek(t, "trial", map[string]string{"ip": ip}).Shadowed; len(got) > 0 {
-		t.Errorf("a new address is over %v", got)
-	}
-	counted := eventually(func() bool {
-		e.get("/health").from(ip).wantTimes(t, 5, 200).wantHidden(t, "trial")
-		return slices.Contains(e.peek(t, "trial", map[string]string{"ip": ip}).Shadowed, "trial")
-	})
-	if !counted {
-		t.Error("the shadow rule counted nothing")
 	}
 }
 

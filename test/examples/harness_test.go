@@ -141,10 +141,7 @@ func (g gateway) post(path, body string) request {
 	return request{method: http.MethodPost, url: g.Proxy + path, body: body}.with("Content-Type", "application/json")
 }
 
-type verdict struct {
-	Limits   []struct{ Used int }
-	Shadowed []string
-}
+type verdict struct{ Limits []struct{ Used int } }
 
 // peek asks the decision API how one rule would judge a caller with these attributes.
 func (g gateway) peek(t *testing.T, rule string, attributes map[string]string) (v verdict) {

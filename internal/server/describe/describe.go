@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// Policy returns a paragraph on who is calling, one for each of pol's rules, one for
+// Policy returns a paragraph on who is calling, one on address lists, one for each of pol's rules, one for
 // its upstreams, one on shedding, one for its inputs and one for its warnings, each after a blank line.
 func Policy(pol *policy.Policy) string {
 	var b strings.Builder
@@ -22,6 +22,7 @@ func Policy(pol *policy.Policy) string {
 		}
 	}
 	paragraph("Who is calling:", identity(pol))
+	paragraph("Address lists:", lists(pol.Config().Lists))
 	for _, r := range pol.Rules() {
 		paragraph(r.Name+": "+r.Limit.String(), rule(r, pol.Config()))
 	}
@@ -40,6 +41,17 @@ func Policy(pol *policy.Policy) string {
 	}
 	paragraph("Warnings:", warnings)
 	return b.String()
+}
+
+func lists(all map[string]*policy.AddressList) (lines []string) {
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		size := fmt.Sprintf("%d ranges", all[name].Len())
+		if all[name].Len() == 1 {
+			size = "1 range"
+		}
+		lines = append(lines, "list."+name+" has "+size)
+	}
+	return lines
 }
 
 func inputs(pol *policy.Policy) (lines []string) {
@@ -155,7 +167,14 @@ func whenOver(r policy.Rule) (lines []string) {
 	case policy.ActionReject:
 	}
 	if r.BlockFor > 0 {
-		lines = append(lines, fmt.Sprintf("a key that goes over is shut out for %s", r.BlockFor))
+		line := fmt.Sprintf("a key that goes over is shut out for %s", r.BlockFor)
+		for _, length := range r.ThenBlockFor {
+			line += fmt.Sprintf(", then %s", length)
+		}
+		if len(r.ThenBlockFor) > 0 {
+			line += ", until a day has passed with no block"
+		}
+		lines = append(lines, line)
 	}
 	if r.Response != nil && r.Response.Status != 0 {
 		lines = append(lines, fmt.Sprintf("a refusal has the status %d", r.Response.Status))

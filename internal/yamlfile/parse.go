@@ -1,7 +1,6 @@
-package policyfile
+package yamlfile
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -11,16 +10,19 @@ import (
 )
 
 const (
+	// MaxSize is the size in bytes of the largest file.
+	MaxSize  = 8 << 20
 	maxDepth = 32
 	// maxValues and maxText bound a file once its aliases are written out. A value may take 1 KiB to compile.
 	maxValues = 1 << 18
-	maxText   = 2 * maxSize
+	maxText   = 2 * MaxSize
 )
 
-// parseYAML returns the root of the one document in data, which is safe to walk through its aliases.
-func parseYAML(data []byte) (*yaml.Node, *Error) {
-	if len(data) > maxSize {
-		return nil, &Error{Err: fmt.Errorf("the file is over %d MiB, the most for a policy", maxSize>>20)}
+// Parse returns the root of the one document in data, which is safe to walk through its aliases.
+// Errors say that a kind of file, such as "policy", needs its content, such as "rules".
+func Parse(data []byte, kind, content string) (*yaml.Node, *Error) {
+	if len(data) > MaxSize {
+		return nil, &Error{Err: fmt.Errorf("the file is over %d MiB, the most for a %s", MaxSize>>20, kind)}
 	}
 	text := string(data)
 	if err := yamlnode.CheckText(text, maxValues); err != nil {
@@ -33,16 +35,16 @@ func parseYAML(data []byte) (*yaml.Node, *Error) {
 			return nil, &Error{Line: line, Err: explained}
 		}
 		if root != nil {
-			err = errors.New("a second YAML document starts here; a policy is one, so remove the ---")
+			err = fmt.Errorf("a second YAML document starts here; a %s is one, so remove the ---", kind)
 			return nil, &Error{Line: doc.Line, Err: err}
 		}
 		root = doc.Content[0]
 	}
 	if root == nil {
-		return nil, &Error{Err: errors.New("the file is empty; a policy needs rules")}
+		return nil, &Error{Err: fmt.Errorf("the file is empty; a %s needs %s", kind, content)}
 	}
 	budget := yamlnode.Budget{
-		Subject: "the policy", MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText,
+		Subject: "the " + kind, MaxDepth: maxDepth, MaxValues: maxValues, MaxText: maxText,
 		Wildcards: true, Vet: refuseTag,
 	}
 	if at, err := budget.Check(root); err != nil {
@@ -56,17 +58,4 @@ func refuseTag(n *yaml.Node) error {
 		return fmt.Errorf("%.64q is a YAML tag; quote a value that starts with !, and use unless for \"not\"", n.Tag)
 	}
 	return nil
-}
-
-// lineOfText returns the first line on which text is a name or a value, or 0.
-func lineOfText(n *yaml.Node, text string) int {
-	if n.Kind == yaml.ScalarNode && n.Value == text {
-		return n.Line
-	}
-	for _, child := range n.Content {
-		if line := lineOfText(child, text); line > 0 {
-			return line
-		}
-	}
-	return 0
 }
