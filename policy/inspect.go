@@ -181,8 +181,8 @@ func (p *Policy) Reset(ctx context.Context, c Count) error {
 	if err := (internals{p}).StoreErr(); err != nil {
 		return fmt.Errorf("%w, so the count was left as it was", store.ErrUnavailable)
 	}
-	switch err := r.limiter.Reset(ctx, c.Key); {
-	case errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrNotApplied):
+	switch err := r.reset(ctx, c.Key); { // which takes several calls for a rule with blocks
+	case errors.Is(err, store.ErrUnavailable) && (r.blocks != nil || !errors.Is(err, store.ErrNotApplied)):
 		return fmt.Errorf("the count may have been reset, so look it up once the store answers: %w", err)
 	case err != nil:
 		return fmt.Errorf("the count was left as it was: %w", err)

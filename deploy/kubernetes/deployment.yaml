@@ -18,6 +18,13 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints: # so that the loss of a node does not take every replica
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: weir}
+          matchLabelKeys: [pod-template-hash]
       containers:
         - name: weir
           image: weir
@@ -36,6 +43,8 @@ spec:
               valueFrom: {secretKeyRef: {name: weir, key: api-token}}
             - name: WEIR_ADMIN_TOKEN
               valueFrom: {secretKeyRef: {name: weir, key: admin-token}}
+            - name: WEIR_METRICS_TOKEN # for Prometheus; it opens /metrics and nothing else
+              valueFrom: {secretKeyRef: {name: weir, key: metrics-token, optional: true}}
           ports:
             - {name: proxy, containerPort: 8080}
             - {name: api, containerPort: 8081}

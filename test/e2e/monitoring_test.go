@@ -67,7 +67,8 @@ func TestMetricsInDeployAndTheManualAreThoseServed(t *testing.T) {
 		names := regexp.MustCompile(`\bweir_[a-z_]+`).FindAllString(text, -1)
 		equal(t, "it names metrics", len(names) > 5, true)
 		for _, name := range names {
-			if !regexp.MustCompile(`(?m)^(# TYPE )?` + name + `[ {]`).MatchString(metrics) {
+			libraryOnly := name == "weir_limiter_decisions_total" // a server has no plain limiter
+			if !libraryOnly && !regexp.MustCompile(`(?m)^(# TYPE )?`+name+`[ {]`).MatchString(metrics) {
 				t.Errorf("%s is not served", name)
 			}
 		}

@@ -59,7 +59,7 @@ func TestReleasedNodesShareCountsAndBlocks(t *testing.T) {
 			return !isBlocked(t, here, requestOf("blocked-"+user, "/bucket"))
 		})
 	}
-	contains(t, operate(t, nodes[1], "block", "--list"), "There are none")
+	equal(t, "an operator's block is left", strings.Contains(operate(t, nodes[1], "block", "--list"), "blocked"), false)
 }
 
 func TestStateOfTheReleaseOpensWhole(t *testing.T) {
