@@ -37,7 +37,14 @@ type memoryConfig struct {
 	clock    *clock.Steady
 }
 
-// WithMaxMemory caps the bytes that a memory store keeps, at no less than 4 KiB.
+// WithMaxMemory caps the bytes that a memory store keeps, at no less than 4 KiB. Against the cap count:
+//
+//   - 40 bytes for a bucket, and 66 for each window that a key is counted under;
+//   - 120 for a log or a concurrent limit, and 24 to 48 for each decision that still counts;
+//   - 80 more after a pause, a reset, a bucket's refund, or a change of rate, zone, first day or algorithm;
+//   - 238 for an open ticket.
+//
+// A rule above its equal share leaves the other rules' unused shares free, up to half of the cap.
 func WithMaxMemory(bytes int64) MemoryOption {
 	return func(c *memoryConfig) { c.maxBytes = max(bytes, minMaxMemory) }
 }

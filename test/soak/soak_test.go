@@ -1,4 +1,4 @@
-// Package soak runs a fleet under load and random faults. See docs/testing.md.
+// Package soak runs a fleet under load and random faults. See test/README.md.
 package soak
 
 import (
