@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
@@ -82,11 +80,7 @@ func (f *redisField) limiter(name string, count int, opts ...weir.Option) *weir.
 }
 
 func (f *redisField) allow(name string, count int, opts ...weir.Option) allowFunc {
-	lim := f.limiter(name, count, opts...)
-	return func(key string) (bool, error) {
-		d, err := lim.Allow(context.Background(), key)
-		return d.Allowed, err
-	}
+	return allowing(f.limiter(name, count, opts...))
 }
 
 // admitting is a contestant whose every request, over the given number of keys, is to be admitted.
@@ -169,20 +163,12 @@ func (f *redisField) raceServerCPU(h *harness, t *table, server *redistest.Serve
 	if !h.wants(label) {
 		return
 	}
-	cpuMicros := func() (total float64) {
-		for line := range strings.Lines(server.Text("INFO", "cpu")) {
-			if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); name == "used_cpu_sys" || name == "used_cpu_user" {
-				total += must(strconv.ParseFloat(value, 64)) * 1e6
-			}
-		}
-		return total
-	}
 	cpuOf := func(name string, allow allowFunc) func() float64 {
 		c := admitting(name, allow, 10_000, redisCallers)
 		return func() float64 {
-			before := cpuMicros()
+			before := cpuMicrosOf(server)
 			jobs := must(h.timeRound(c, load{cpus: 2, workers: redisCallers})).jobs
-			return (cpuMicros() - before) / jobs
+			return (cpuMicrosOf(server) - before) / jobs
 		}
 	}
 	each := h.alternate(cpuOf("Weir", f.weir), cpuOf("redis_rate", f.pooled.redisRate), cpuOf("redis_rate"+onPipeline, f.pipelined.redisRate))

@@ -61,7 +61,7 @@ func (r *request) encode(prefix string, ops []store.Op, now algo.Micros) error {
 			e.ledger = cut(from)
 		}
 		from = len(b)
-		b = r.appendParams(b, op, &l, now, len(ops) == 1)
+		b = r.appendParams(b, op, &l, now)
 		e.params = cut(from)
 		r.ops = append(r.ops, e)
 	}
@@ -69,7 +69,7 @@ func (r *request) encode(prefix string, ops []store.Op, now algo.Micros) error {
 	return nil
 }
 
-func (r *request) appendParams(b []byte, op *store.Op, l *algo.Limit, now algo.Micros, alone bool) []byte {
+func (r *request) appendParams(b []byte, op *store.Op, l *algo.Limit, now algo.Micros) []byte {
 	take, late := op.Verb == store.Take, op.Verb == store.ChargeLate
 	target := l.Capacity - op.Reserve - op.Amount
 	var tag byte
@@ -100,7 +100,7 @@ func (r *request) appendParams(b []byte, op *store.Op, l *algo.Limit, now algo.M
 	maxWait := algo.Span(max(op.MaxWait, 0))
 	force := (take || late) && op.Force || op.Verb == store.Surcharge
 
-	b = append(b, fastPathOf(op, l, alone), byte(op.Verb), tag)
+	b = append(b, fastPathOf(op, l), byte(op.Verb), tag)
 	b = append(b, bit(take && op.Dry), bit(force), bit(op.Advisory), bit(l.Kind == algo.LeakyBucket))
 	b = appendNumbers(b, l.Count, int64(l.Period), l.Capacity, op.Amount, op.Most, target, int64(maxWait), int64(pause))
 	b = appendNumbers(b, ofShape[:]...)
@@ -113,27 +113,27 @@ func (r *request) appendParams(b []byte, op *store.Op, l *algo.Limit, now algo.M
 	return b
 }
 
-// The fast paths, by which the script answers all the repeats of an op in one step.
+// The ways in which the script may run an op. The first two can be added up.
 const (
-	noFastPath   = iota
-	fastBucket   // a take from a token bucket
-	mergeRepeats // a take of one unit from a window or a log
-	recordPath   // no limit at all, but an op on a record
-	resolvePath  // nor here: it asks whether a call in doubt ran
+	mergeRepeats = 1 // repeats of a take of one unit from a window or a log are one step
+	fastTake     = 2 // lua/take.lua may run it
+	recordPath   = 4 // no limit at all, but an op on a record
+	resolvePath  = 6 // nor here: it asks whether a call in doubt ran
 )
 
-func fastPathOf(op *store.Op, l *algo.Limit, alone bool) byte {
-	ordinary := alone && op.Verb == store.Take && !op.Dry && !op.Force && op.Most <= op.Amount && op.Pause == 0
-	canFit := op.Amount >= 1 && op.Amount <= l.Capacity-op.Reserve
-	switch {
-	case !ordinary || !canFit:
-		return noFastPath
-	case l.Kind == algo.TokenBucket && op.MaxWait <= 0:
-		return fastBucket
-	case op.Amount == 1 && (l.Kind.Shape() == algo.WindowShape || l.Kind == algo.SlidingLog):
-		return mergeRepeats
+func fastPathOf(op *store.Op, l *algo.Limit) (path byte) {
+	ordinary := op.Verb == store.Take && !op.Dry && !op.Force && op.Most <= op.Amount && op.Pause == 0
+	if !ordinary || op.Amount < 1 || op.Amount > l.Capacity-op.Reserve {
+		return 0
 	}
-	return noFastPath
+	isWindow := l.Kind.Shape() == algo.WindowShape
+	if isWindow || l.Kind == algo.TokenBucket && op.MaxWait <= 0 {
+		path += fastTake
+	}
+	if op.Amount == 1 && (isWindow || l.Kind == algo.SlidingLog) {
+		path += mergeRepeats
+	}
+	return path
 }
 
 // gridOf names a way to cut time into windows of a given period: 0 for

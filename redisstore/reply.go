@@ -18,7 +18,7 @@ const (
 	marksTag   = 'M'
 	summaryTag = 'N' // not stored: what algo.Outline needs to know of a ledger
 
-	// chargedTag starts the whole answer to a fastBucket group that was all admitted.
+	// chargedTag starts the whole answer to a group of takes from a bucket that was all admitted.
 	// It has the time, and the bucket's end and remainder after the last charge.
 	chargedTag  = 'C'
 	chargedSize = 25

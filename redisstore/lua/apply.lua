@@ -3,7 +3,8 @@
 -- It admits and writes as internal/algo does, and replies with the states that it found.
 -- From those, Go works out what remains and when to retry.
 --
---   apply.lua   reads the keys, runs each op (the commonest by a fast path), and writes the keys
+--   apply.lua   reads the keys, runs each op, and writes the keys
+--   take.lua    the fast path, for the commonest ops
 --   op.lua      the op being run, and arithmetic that the algorithms share
 --   state.lua   the sections of a stored value
 --   bucket.lua  token and leaky buckets
@@ -15,8 +16,10 @@
 -- encode.go gives the layout of the arguments, and reply.go that of the reply.
 -- Times are in microseconds. Numbers are doubles, so every value that matters is kept below 2^53.
 
-local FAST_BUCKET, MERGE_REPEATS, RECORD, RESOLVE = 1, 2, 3, 4 -- the fast paths that an op's parameters may ask for
-local BUCKET = 66 -- 'B', the tag of a bucket's section
+-- The first byte of an op's parameters is one of the last two of these, or a sum of the first two. See encode.go.
+local MERGE_REPEATS, FAST_TAKE, RECORD, RESOLVE = 1, 2, 4, 6
+local BUCKET, WINDOW = 66, 87 -- 'B' and 'W', the tags of their sections
+local OP_SIZE = 12
 local HORIZON = 9e15 -- the latest time that is stored
 local pack, read, call, floor = struct.pack, struct.unpack, redis.call, math.floor
 local ops, params, serial = ARGV[1], ARGV[2], ARGV[3]
@@ -45,9 +48,14 @@ local changed = false
 -- ttl returns the seconds for which to keep a state that ends at the given time. It rounds up to
 -- the end of a tick, so that most writes to a busy key can leave its expiry alone.
 local TICK = 2e6
+local formatted = {} -- by seconds, since Redis is slow to format numbers
 local function ttl(ends)
-  return floor((ends - ends % TICK + TICK - clock) / 1e6) + spareSeconds
+  local seconds = floor((ends - ends % TICK + TICK - clock) / 1e6) + spareSeconds
+  formatted[seconds] = formatted[seconds] or string.format('%d', seconds)
+  return formatted[seconds]
 end
+
+local function sameTick(ends, later) return later - ends < TICK - ends % TICK end
 
 -- Redis creates a script's functions anew on every call, which costs more than the fast path does.
 -- So script.go pastes the other files into functions that run only if an op needs them.
@@ -56,79 +64,29 @@ local function makeStep()
   --include step.lua
 end
 
--- The last parameters that were read. bucket.lua explains spans, such as (cost, costRem).
-local lastParamsAt, fastPath, count, period, capacity, packedLimit, cost, costRem, room, roomRem
+--include take.lua
+
 local replies = 1
-for at = firstOpAt, #ops, 12 do
-  local key, ledger, paramsAt, opsAfter, repeats = read('<HHI4HH', ops, at)
-  if paramsAt ~= lastParamsAt then
-    lastParamsAt = paramsAt
-    fastPath = params:byte(paramsAt)
-    if fastPath == FAST_BUCKET then
-      count, period, capacity = read('<ddd', params, paramsAt + 7)
-      packedLimit = params:sub(paramsAt + 7, paramsAt + 30)
-      cost, costRem, room, roomRem = read('<dddd', params, paramsAt + 71)
-    end
-  end
-  local value = values[key]
+
+-- runInGeneral runs an op that has no fast path, or is in a decision that could not take it.
+local function runInGeneral(key, ledger, paramsAt, opsAfter, repeats)
+  local path, value = params:byte(paramsAt), values[key]
   if value == STALE then
     value = call('GET', KEYS[key])
     values[key] = value
   end
-
-  -- The fast path takes from a token bucket, for all the repeats of an op at once. The key must be new,
-  -- or hold only a bucket that is at rest or has this limit. It calls few functions and makes few strings.
-  local fast = fastPath == FAST_BUCKET
-  local written, ends, rem, sameLimit = 0, 0, 0, false
-  if fast and value then
-    local tag, oldCount, oldPeriod, oldCapacity
-    if #value == 49 then tag, written, ends, rem, oldCount, oldPeriod, oldCapacity = read('<Bdddddd', value) end
-    sameLimit = oldCount == count and oldPeriod == period and oldCapacity == capacity
-    fast = tag == BUCKET and (sameLimit or ends <= clock)
-  end
-
-  if fast then
-    local now = written > clock and written or clock
-    local oldEnds = ends
-    local admitted = 0
-    if ends <= now then ends, rem = now, 0 end
-    while admitted < repeats and ends - now + (roomRem > rem and 1 or 0) <= room do
-      admitted = admitted + 1
-      ends, rem = ends + cost, rem + costRem
-      if rem >= count then ends, rem = ends - 1, rem - count end
-    end
-    local charged
-    if admitted > 0 then
-      if ends >= HORIZON then ends, rem = HORIZON, 0 end
-      charged = pack('<ddd', now, ends, rem)
-      local sameTick = ends - oldEnds < TICK - oldEnds % TICK
-      if sameTick and sameLimit and not keepUntil[key] then
-        call('SETRANGE', KEYS[key], '1', charged)
-        values[key] = STALE
-        changed = true
-      else
-        values[key] = 'B' .. charged .. packedLimit
-        keepUntil[key] = ends
-      end
-    end
-    if admitted == repeats then
-      reply[replies + 1], reply[replies + 2] = 'C', charged
-    else
-      reply[replies + 1], reply[replies + 2] = value or '', string.char(128 + admitted)
-    end
-    replies = replies + 2
-  elseif fastPath == RECORD then
+  if path == RECORD then
     for _ = 1, repeats do
       --include record.lua
     end
-  elseif fastPath == RESOLVE then
+  elseif path == RESOLVE then
     local ran = value == params:sub(paramsAt + 2, paramsAt + 1 + params:byte(paramsAt + 1))
     if not ran then call('SETEX', KEYS[key], MARKER_SECONDS, CANCELLED) end
     replies = replies + 1
     reply[replies] = string.rep(ran and '\1' or '\0', repeats)
   else
     step = step or makeStep()
-    local merged = fastPath == MERGE_REPEATS and repeats > 1 and repeats
+    local merged = repeats > 1 and path % 2 == MERGE_REPEATS and repeats
     for _ = 1, merged and 1 or repeats do
       replies = replies + 1
       reply[replies] = step(key, ledger, paramsAt, opsAfter, merged)
@@ -136,13 +94,62 @@ for at = firstOpAt, #ops, 12 do
   end
 end
 
-local formatted = {} -- by seconds, since Redis is slow to format numbers
+local takes = {} -- what readTake has returned, by where the parameters start
+local held = {} -- for each op of the present decision but the last: its key, and what its take returned
+
+local function save(key, start, ends, whole)
+  if whole then
+    values[key], keepUntil[key] = whole, ends
+  else
+    call('SETRANGE', KEYS[key], '1', start)
+    values[key], changed = STALE, true
+  end
+end
+
+local at, decisionAt, heldLength = firstOpAt, firstOpAt, 0
+while at <= #ops do
+  local key, _, paramsAt, opsAfter, repeats = read('<HHI4HH', ops, at)
+  at = at + OP_SIZE
+  local take, value = takes[paramsAt], values[key]
+  if take == nil then
+    take = readTake(paramsAt)
+    takes[paramsAt] = take
+  end
+  local needsWhole = keepUntil[key] -- Redis has yet to get its value
+  if value == STALE then -- a key that is charged twice may well be charged again, so it is written at the end
+    value, needsWhole = call('GET', KEYS[key]), true
+    values[key] = value
+  end
+  local admitted, start, ends, whole
+  if take then admitted, start, ends, whole = take(value, repeats, needsWhole) end
+
+  if admitted and opsAfter == 0 and heldLength == 0 then -- a decision of one op
+    if admitted > 0 then save(key, start, ends, whole) end
+    if admitted == repeats and start and #start == 24 then
+      reply[replies + 1], reply[replies + 2] = 'C', start
+    else
+      reply[replies + 1], reply[replies + 2] = value or '', admitted == 1 and '\129' or string.char(128 + admitted)
+    end
+    replies = replies + 2
+  elseif admitted == 1 then
+    held[heldLength + 1], held[heldLength + 2], held[heldLength + 3], held[heldLength + 4] = key, start, ends, whole
+    heldLength = heldLength + 4
+    for i = 1, opsAfter == 0 and heldLength or 0, 4 do
+      reply[replies + 1], reply[replies + 2] = values[held[i]] or '', '\1'
+      replies = replies + 2
+      save(held[i], held[i + 1], held[i + 2], held[i + 3])
+    end
+  else -- nothing of the decision is written yet, so it starts again
+    at, opsAfter = at + opsAfter * OP_SIZE, 0
+    for from = decisionAt, at - 1, OP_SIZE do runInGeneral(read('<HHI4HH', ops, from)) end
+  end
+  if opsAfter == 0 then decisionAt, heldLength = at, 0 end
+end
+
 for key, ends in pairs(keepUntil) do
   changed = true
   if ends > clock then
-    local seconds = ttl(ends)
-    formatted[seconds] = formatted[seconds] or string.format('%d', seconds)
-    call('SETEX', KEYS[key], formatted[seconds], values[key])
+    call('SETEX', KEYS[key], ttl(ends), values[key])
   else
     call('DEL', KEYS[key])
   end

@@ -5,8 +5,8 @@ local AMOUNT_AT = 9 -- in a member
 local MAX_ROUNDS = 8 -- how often withinPeriod looks further ahead
 
 -- addEntry adds an entry to a ledger that then ends at ends. With clear, it is the only one.
--- With merge, it takes in a log's entry that has the same expiry.
-local function addEntry(key, id, units, expires, ends, clear, merge)
+-- With merge, it takes in a log's entry that has the same expiry. With keepExpiry, the key's own expiry is right.
+local function addEntry(key, id, units, expires, ends, clear, merge, keepExpiry)
   if clear then call('DEL', key) end
   if merge then
     for _, member in ipairs(call('ZRANGEBYSCORE', key, expires, expires)) do
@@ -17,8 +17,8 @@ local function addEntry(key, id, units, expires, ends, clear, merge)
       end
     end
   end
-  call('ZADD', key, expires, pack('<dd', id > 0 and id or -expires, units))
-  call('EXPIRE', key, ttl(ends))
+  call('ZADD', key, string.format('%d', expires), pack('<dd', id > 0 and id or -expires, units))
+  if not keepExpiry then call('EXPIRE', key, ttl(ends)) end
 end
 
 -- expiryAt returns the expiry of the first entry (rank 0) or the last (-1), or 0 if there is none.
@@ -96,6 +96,7 @@ local function adjustLedger(own, ends, total)
     if refund == 0 then return false, own, ends end
     total = total - refund
   end
+  if total == 0 then return true, pack('<Bdddd', LEDGER, now, 0, 0, 0), 0 end
   ends = expiryAt(-1)
   return true, pack('<Bdddd', LEDGER, now, ends, total, expiryAt(0)), ends
 end
@@ -142,7 +143,9 @@ return function(own, ends)
     addEntry(ledgerKey, slotID, units, expires, newEnds, empty, merge)
   elseif not dry then
     pendingEntries = pendingEntries or {}
-    pendingEntries[#pendingEntries + 1] = { addEntry, ledgerKey, slotID, units, expires, newEnds, empty, merge }
+    local keepExpiry = not empty and not merge and sameTick(ends, newEnds)
+    pendingEntries[#pendingEntries + 1] =
+      { addEntry, ledgerKey, slotID, units, expires, newEnds, empty, merge, keepExpiry }
   end
   local charged = pack('<Bdddd', LEDGER, now, newEnds, total + units, math.min(firstExpiry, expires))
   return true, own, ends, charged, newEnds, summary

@@ -1,7 +1,7 @@
 -- The op being run, and arithmetic that the algorithms share.
 
 local TAKE, REFUND, SURCHARGE, WITHDRAW, RENEW, PAUSE, RESET, CHARGE_LATE = 0, 1, 2, 3, 4, 5, 6, 7 -- verbs
-local WINDOW, LEDGER, MARKS, SUMMARY = 87, 76, 77, 78 -- the tags 'W', 'L', 'M' and 'N'
+local LEDGER, MARKS, SUMMARY = 76, 77, 78 -- the tags 'L', 'M' and 'N'
 local MAX_USE = 4e15 -- counts stop here
 
 -- The op's parameters. Those without a comment are fields of store.Op.
