@@ -5,8 +5,8 @@ local AMOUNT_AT = 9 -- in a member
 local MAX_ROUNDS = 8 -- how often withinPeriod looks further ahead
 
 -- addEntry adds an entry to a ledger that then ends at ends. With clear, it is the only one.
--- With merge, it takes in a log's entry that has the same expiry. With keepExpiry, the key's own expiry is right.
-local function addEntry(key, id, units, expires, ends, clear, merge, keepExpiry)
+-- With merge, it takes in a log's entry that has the same expiry.
+local function addEntry(key, id, units, expires, ends, clear, merge)
   if clear then call('DEL', key) end
   if merge then
     for _, member in ipairs(call('ZRANGEBYSCORE', key, expires, expires)) do
@@ -18,7 +18,7 @@ local function addEntry(key, id, units, expires, ends, clear, merge, keepExpiry)
     end
   end
   call('ZADD', key, string.format('%d', expires), pack('<dd', id > 0 and id or -expires, units))
-  if not keepExpiry then call('EXPIRE', key, ttl(ends)) end
+  call('EXPIRE', key, ttl(ends))
 end
 
 -- expiryAt returns the expiry of the first entry (rank 0) or the last (-1), or 0 if there is none.
@@ -143,9 +143,7 @@ return function(own, ends)
     addEntry(ledgerKey, slotID, units, expires, newEnds, empty, merge)
   elseif not dry then
     pendingEntries = pendingEntries or {}
-    local keepExpiry = not empty and not merge and sameTick(ends, newEnds)
-    pendingEntries[#pendingEntries + 1] =
-      { addEntry, ledgerKey, slotID, units, expires, newEnds, empty, merge, keepExpiry }
+    pendingEntries[#pendingEntries + 1] = { addEntry, ledgerKey, slotID, units, expires, newEnds, empty, merge }
   end
   local charged = pack('<Bdddd', LEDGER, now, newEnds, total + units, math.min(firstExpiry, expires))
   return true, own, ends, charged, newEnds, summary
