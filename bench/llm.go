@@ -142,19 +142,24 @@ func benchLLM(h *harness) error {
 			return run.modelProxy(program, path, llmRules, model), run.modelProxy(program, path, "rules: []", model)
 		}
 		const chat, line = "/v1/chat/completions", `A line of a prompt, with a \"quotation\" and a café in it, as prompts have.\n`
-		prompt := chatRequest(`"` + strings.Repeat(line, 32<<10/len(line)) + `"`)
+		promptOf := func(kibibytes int) []byte { return chatRequest(`"` + strings.Repeat(line, kibibytes<<10/len(line)) + `"`) }
+		prompt := promptOf(32)
 		for _, c := range []struct {
 			label, path string
 			together    bool
+			prompt      []byte
 		}{
-			{"Chat, calls a second", chat, false}, {"Messages, calls a second", "/v1/messages", false},
-			{"Chat, the events all at once", chat, true}, {"Messages, the events all at once", "/v1/messages", true},
+			{"Chat, calls a second", chat, false, prompt},
+			{"Messages, calls a second", "/v1/messages", false, prompt},
+			{"Chat, a prompt of 320 KiB", chat, false, promptOf(320)},
+			{"Chat, the events all at once", chat, true, prompt},
+			{"Messages, the events all at once", "/v1/messages", true, prompt},
 		} {
 			if h.wants(c.label) {
 				model := recordModel(c.path)
 				model.together = c.together
 				ruled, plain := pair(c.path, model)
-				m := h.alternate(ruled.perSecond(prompt, h.round), plain.perSecond(prompt, h.round))
+				m := h.alternate(ruled.perSecond(c.prompt, h.round), plain.perSecond(c.prompt, h.round))
 				t.add(c.label, fmt.Sprintf("%.0f", m[0]), fmt.Sprintf("%.0f", m[1]), ratioCell(m[0]/m[1]), "at least 0.80x", metCell(m[0]/m[1] >= 0.8))
 			}
 		}

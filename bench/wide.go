@@ -9,8 +9,12 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/testing/pgtest"
 	"github.com/weir/weir/internal/testing/redistest"
+	"github.com/weir/weir/pgstore"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
 	"github.com/weir/weir/redisstore"
@@ -19,7 +23,7 @@ import (
 func init() { groups["wide"] = benchWide }
 
 const (
-	wideRedisCallers = 64
+	wideSharedCallers = 64
 	// outOfLine is how many times its expected cost a cell may take.
 	outOfLine = 1.5
 )
@@ -39,11 +43,24 @@ var wideAlgorithms = []wideAlgorithm{
 
 // A variant is the base case with something changed. Its zero fields are as in the base.
 type variant struct {
-	label        string
-	algorithm    wideAlgorithm
-	redis, lease bool
-	keys, rules  int
-	keyPrefix    string
+	label       string
+	algorithm   wideAlgorithm
+	openShared  func(*scope) weir.Store // nil for the memory store
+	sync        policy.Sync
+	keys, rules int
+	keyPrefix   string
+}
+
+func startRedis(s *scope) weir.Store {
+	store := must(redisstore.Open(redistest.Start(s).URL()))
+	s.Cleanup(func() { _ = store.Close() })
+	return store
+}
+
+func startPostgres(s *scope) weir.Store {
+	store := must(pgstore.Open(context.Background(), pgtest.Start(s).URL()))
+	s.Cleanup(func() { _ = store.Close() })
+	return store
 }
 
 func wideVariants() []variant {
@@ -56,9 +73,15 @@ func wideVariants() []variant {
 	for _, a := range wideAlgorithms[1:] {
 		variants = append(variants, variant{label: a.name, algorithm: a})
 	}
-	variants = append(variants, variant{label: "lease", redis: true, lease: true})
+	variants = append(variants, variant{label: "lease", openShared: startRedis, sync: policy.SyncLease})
 	for _, a := range wideAlgorithms {
-		variants = append(variants, variant{label: "Redis " + a.name, algorithm: a, redis: true})
+		variants = append(variants, variant{label: "Redis " + a.name, algorithm: a, openShared: startRedis})
+	}
+	for _, thousands := range []int{10, 100} {
+		keys := fmt.Sprintf(", %dk keys", thousands)
+		variants = append(variants,
+			variant{label: "periodic" + keys, keys: 1000 * thousands, openShared: startRedis, sync: policy.SyncPeriodic},
+			variant{label: "PostgreSQL" + keys, keys: 1000 * thousands, openShared: startPostgres})
 	}
 	return variants
 }
@@ -81,9 +104,9 @@ func benchWide(h *harness) error {
 		t := &table{
 			title: "Every interface, " + outcome + ": CPU time of a request, in ns",
 			note: fmt.Sprintf("The base is a token bucket in memory, one short key and one rule; each row changes what it names. "+
-				"The real handlers are called in process on 1 CPU, by %d callers on Redis, whose own time is left out. "+
+				"The real handlers are called in process on 1 CPU, by %d callers on a shared store, whose own time is left out. "+
 				"The proxy's time includes its upstream's. A cell is bold if it is over %vx its column's base plus what the row typically adds, "+
-				"and empty if the interface has no such case.", wideRedisCallers, outOfLine),
+				"and empty if the interface has no such case.", wideSharedCallers, outOfLine),
 			columns: []string{"case"},
 		}
 		for _, d := range doors {
@@ -148,27 +171,31 @@ func (h *harness) timeVariant(s *scope, v variant, outcome string) (times []floa
 
 func openWideCase(s *scope, v variant, admitted bool) *wideCase {
 	v.algorithm, v.keys, v.rules = cmp.Or(v.algorithm, wideAlgorithms[0]), max(v.keys, 1), max(v.rules, 1)
+	v.sync = cmp.Or(v.sync, policy.SyncExact)
 	c := &wideCase{variant: v, scope: s, admitted: admitted, limit: v.algorithm.refusing, callers: 1, stream: newKeyStream(v.keys), store: weir.NewMemoryStore()}
 	if admitted {
 		c.limit = v.algorithm.admitting
 	}
-	if v.redis {
-		store := must(redisstore.Open("redis://" + redistest.Start(s).Addr))
-		s.Cleanup(func() { _ = store.Close() })
-		c.store, c.callers = store, wideRedisCallers
+	if v.openShared != nil {
+		c.store, c.callers = v.openShared(s), wideSharedCallers
 	}
-	patient := weir.WithTimeout(time.Minute) // so that only Redis's answers are timed
+	patient := weir.WithTimeout(time.Minute) // so that only the store's answers are timed
 	opts := []weir.Option{weir.WithStore(c.store), patient}
-	if v.lease {
+	switch v.sync {
+	case policy.SyncLease:
 		opts = append(opts, weir.WithLease())
+	case policy.SyncPeriodic:
+		opts = append(opts, weir.WithPeriodicSync(weir.DefaultSyncEvery))
 	}
 	c.limiter = must(weir.New("wide", weir.MustLimit(c.limit), opts...))
 	c.policy = must(policyfile.Parse("wide.yaml", c.policyText(), policy.WithStore(c.store), policy.WithLimiterOptions(patient)))
 	// The limiter and the rule share a name, and so their counts.
-	c.meetKeys(func(key string) {
-		if hold := must(c.limiter.Reserve(context.Background(), key, 1)); admitted && c.concurrent() {
-			must(0, hold.Release(context.Background()))
+	c.meetKeys(func(key string) error {
+		hold, err := c.limiter.Reserve(context.Background(), key, 1)
+		if err == nil && admitted && c.concurrent() {
+			return hold.Release(context.Background())
 		}
+		return err
 	})
 	return c
 }
@@ -176,16 +203,9 @@ func openWideCase(s *scope, v variant, admitted bool) *wideCase {
 func (c *wideCase) concurrent() bool { return strings.HasSuffix(c.limit, "concurrent") }
 func (c *wideCase) queues() bool     { return strings.Contains(c.limit, "queue") }
 
-func (c *wideCase) sync() policy.Sync {
-	if c.lease {
-		return policy.SyncLease
-	}
-	return policy.SyncExact
-}
-
 // policyText has one rule that applies. Any others are for other paths.
 func (c *wideCase) policyText() []byte {
-	text := fmt.Appendf(nil, "rules:\n- {name: wide, key: header.x-key, limit: %s, sync: %s}\n", c.limit, c.sync())
+	text := fmt.Appendf(nil, "rules:\n- {name: wide, key: header.x-key, limit: %s, sync: %s}\n", c.limit, c.sync)
 	for i := 1; i < c.rules; i++ {
 		text = fmt.Appendf(text, "- {name: rule-%d, match: {path: /api/service-%[1]d/*}, key: header.x-key, limit: %s}\n", i, c.limit)
 	}
@@ -193,10 +213,13 @@ func (c *wideCase) policyText() []byte {
 }
 
 // meetKeys makes each key's first request, which is not to be timed.
-func (c *wideCase) meetKeys(request func(key string)) {
+func (c *wideCase) meetKeys(request func(key string) error) {
+	var callers errgroup.Group
+	callers.SetLimit(c.callers)
 	for i := range c.keys {
-		request(c.keyPrefix + newKey(i))
+		callers.Go(func() error { return request(c.keyPrefix + newKey(i)) })
 	}
+	must(0, callers.Wait())
 }
 
 // timeCalls returns the median CPU time of a request. Each caller has an allowFunc of its own.

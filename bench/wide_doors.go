@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"slices"
 	"time"
 
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
@@ -44,10 +45,12 @@ var doors = []door{
 	{"interceptor", nil, timeInterceptor},
 	{"proxy", nil, timeProxy},
 	{"/v1/check", nil, timeCheck},
+	{"/v1/batch of 100", needsNoWait, timeBatch(100)},
+	{"/v1/batch of 1,000", needsNoWait, timeBatch(1000)},
 	{"/v1/auth", needsNoEnd, timeAuth},
 	{"Envoy on a policy", needsNoWait, timeEnvoyOnPolicy},
 	{"Envoy on descriptors", needsNoWait, timeEnvoyOnDescriptors},
-	{"replay", func(c *wideCase) bool { return needsNoEnd(c) && !c.redis }, timeReplay},
+	{"replay", func(c *wideCase) bool { return needsNoEnd(c) && c.openShared == nil }, timeReplay},
 }
 
 // widePath nearly matches the rules that do not apply.
@@ -184,6 +187,31 @@ func timeCheck(h *harness, c *wideCase, name string) float64 {
 	})
 }
 
+// timeBatch times a check that is sent among size others, as a client that gathers its checks does.
+func timeBatch(size int) func(*harness, *wideCase, string) float64 {
+	return func(h *harness, c *wideCase, name string) float64 {
+		handler, alone := c.api(), *c
+		alone.callers = 1
+		return h.timeCalls(&alone, name, func() allowFunc {
+			var w answerWriter
+			var checks [][]byte
+			return func(key string) (bool, error) {
+				checks = append(checks, []byte(`{"attributes":{"path":"`+widePath+`","header.x-key":"`+key+`"}}`))
+				if len(checks) < size {
+					return c.admitted, nil // the answer to the whole batch is checked below
+				}
+				body := slices.Concat([]byte(`{"checks":[`), bytes.Join(checks, []byte(",")), []byte("]}"))
+				checks = checks[:0]
+				_, err := w.ask(handler, httptest.NewRequest(http.MethodPost, "/v1/batch", bytes.NewReader(body)))
+				if n := bytes.Count(w.body, fmt.Appendf(nil, `"allowed":%v`, c.admitted)); err == nil && n != size {
+					err = fmt.Errorf("%d of %d checks got the right answer", n, size)
+				}
+				return c.admitted, err
+			}
+		})
+	}
+}
+
 // A quietStream takes the metadata that an interceptor sends.
 type quietStream struct{}
 
@@ -229,16 +257,18 @@ func timeEnvoyOnPolicy(h *harness, c *wideCase, name string) float64 {
 func timeEnvoyOnDescriptors(h *harness, c *wideCase, name string) float64 {
 	text := []byte("domain: wide\ndescriptors:\n")
 	for i := range c.rules {
-		text = fmt.Appendf(text, "- {key: path, value: /api/service-%d/items, descriptors: [{key: header.x-key, limit: %s, sync: %s}]}\n", i, c.limit, c.sync())
+		text = fmt.Appendf(text, "- {key: path, value: /api/service-%d/items, descriptors: [{key: header.x-key, limit: %s, sync: %s}]}\n", i, c.limit, c.sync)
 	}
 	options := envoy.Options{Timeout: time.Minute}
-	if c.redis {
+	if c.openShared != nil {
 		options.Store = c.store
 	}
 	service := envoy.NewService(options)
 	must(0, service.SetConfig(must(envoy.ParseFiles([]envoy.File{{Name: "wide.yaml", Data: text}}, false))))
-	first := calling(service)()
-	c.meetKeys(func(key string) { must(first(key)) })
+	c.meetKeys(func(key string) error {
+		_, err := calling(service)()(key)
+		return err
+	})
 	return h.timeCalls(c, name, calling(service))
 }
 
