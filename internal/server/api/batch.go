@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -50,20 +49,9 @@ func (a *api) batch(w http.ResponseWriter, r *http.Request) error {
 	}
 	const usualReply = 256
 	buffers, replies := make([]byte, usualReply*len(body.Checks)), make([]reply, len(body.Checks))
-	var running sync.WaitGroup
-	running.Add(len(body.Checks))
-	for i, text := range body.Checks {
-		run := func() {
-			defer running.Done()
-			replies[i] = c.checkText(r.Context(), text, buffers[i*usualReply:][:0:usualReply])
-		}
-		if i < len(body.Checks)-1 {
-			checkWorkers.start(run)
-		} else {
-			run() // so that a lone check wakes no other goroutine
-		}
-	}
-	running.Wait()
+	sideBySide(len(body.Checks), func(i int) {
+		replies[i] = c.checkText(r.Context(), body.Checks[i], buffers[i*usualReply:][:0:usualReply])
+	})
 
 	text := append(make([]byte, 0, len(buffers)), `{"answers":[`...)
 	for i, reply := range replies {

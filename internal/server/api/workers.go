@@ -1,6 +1,30 @@
 package api
 
-import "sync/atomic"
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// sideBySide calls task for 0 to n-1, and no call that blocks holds up another. Each goroutine starts one
+// more, and then takes tasks until none is left. So tasks that never block need only a few goroutines.
+func sideBySide(n int, task func(i int)) {
+	var taken atomic.Int64
+	var running sync.WaitGroup
+	running.Add(n)
+	var work func()
+	work = func() {
+		i := int(taken.Add(1)) - 1
+		if i < n-1 {
+			checkWorkers.start(work)
+		}
+		for ; i < n; i = int(taken.Add(1)) - 1 {
+			task(i)
+			running.Done()
+		}
+	}
+	work()
+	running.Wait()
+}
 
 const maxIdleWorkers = 1024
 
