@@ -85,7 +85,7 @@ func benchGateway(h *harness) error {
 			{"/json on memory", 0.75, func() (_, _ func() float64) {
 				return overHTTP(run.jsonCaller(), run.serveEnvoy(weir).http)
 			}},
-			{"/v1/auth on memory", 0.75, func() (_, _ func() float64) {
+			{"/v1/auth on memory", 1.25, func() (_, _ func() float64) {
 				api := run.freeAddress()
 				run.servePolicy(weir, api)
 				return overHTTP(authCaller(), api)

@@ -81,14 +81,14 @@ func benchProxy(h *harness) error {
 			ours := f.weir(false, rule("spent", clientKey, "1/min")).proxy
 			m := h.alternate(refusals(ours, d), refusals(f.floor("constant", refusal(ours)), d), refusals(traefik, d), refusals(nginx, d))
 			compare(label, m[0], "the same 429 as constants", m[1], 0.9)
-			compare(label, m[0], "Traefik", m[2], 0)
+			compare(label, m[0], "Traefik", m[2], 1.5)
 			compare(label, m[0], "nginx", m[3], 0)
 		}
 		if label := "/v1/check"; h.wants(label) {
 			floor, caller := f.freePorts(), f.checkCaller(clientKey)
 			f.serve(exec.Command(f.build("bench/floor"), floor.grpc, floor.http), floor.http)
 			m := h.alternate(caller.atWeir(onMemory.api, d), caller.atWeir(onRedis.api, d), caller.atFloor(floor.http, d))
-			compare(label+" on memory", m[0], "an empty handler", m[2], 0.8)
+			compare(label+" on memory", m[0], "an empty handler", m[2], 1.25)
 			compare(label+" on Redis", m[1], "an empty handler", m[2], 0.6)
 		}
 		if h.wants("profile") {
