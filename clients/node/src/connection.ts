@@ -36,7 +36,8 @@ export class Connection {
     if (!(error instanceof UnavailableError)) {
       throw error;
     }
-    this.report(error);
+    const outcome = this.#allows ? "passes unjudged" : "is refused";
+    this.report(new UnavailableError(`${error.message}, so a check ${outcome}`, { cause: error.cause }));
     return { allowed: this.#allows, unjudged: true, retry_after_ms: this.#allows ? 0 : 1000, delay_ms: 0, limits: [] };
   }
 

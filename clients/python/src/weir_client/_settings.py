@@ -55,8 +55,9 @@ class Settings:
         return UnavailableError(f"Weir cannot be reached: {cause}")
 
     def unjudged(self, error: UnavailableError) -> Answer:
-        self.report(error)
-        return Answer(self._allows, retry_after=0 if self._allows else 1, unjudged=True)
+        outcome = "passes unjudged" if self._allows else "is refused"
+        self.report(UnavailableError(f"{error}, so a check {outcome}"))
+        return Answer(self._allows, retry_after=0 if self._allows else 1, limits=[], unjudged=True)
 
     def _warn(self, error: Exception) -> None:
         self._failures += 1
