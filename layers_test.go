@@ -22,7 +22,7 @@ var layers = []struct {
 		"internal/recharge",
 	}},
 	{"policy", []string{"policy"}},
-	{"exchange", []string{"internal/exchange", "internal/header"}},
+	{"exchange", []string{"internal/exchange", "internal/header", "internal/history"}},
 	{"doors", []string{
 		"weirhttp", "weirgrpc", "weirprom", "internal/envoy", "internal/replay", "internal/rpcerror", "internal/server",
 		"internal/httpdoor",

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/exchange"
+	"github.com/weir/weir/internal/history/own"
 	"github.com/weir/weir/internal/httpdoor"
 	"github.com/weir/weir/internal/ipaddr"
 	"github.com/weir/weir/internal/roundup"
@@ -50,9 +51,24 @@ type usage struct {
 	Used         int64  `json:"used"`
 	Remaining    int64  `json:"remaining"`
 	ResetAfterMS int64  `json:"reset_after_ms"`
+	// History is there if it was asked for, and the rule has one.
+	History []own.Point `json:"history,omitzero"`
 }
 
+// historySpans has the values of the parameter history.
+var historySpans = map[string]time.Duration{"hour": time.Hour, "day": 24 * time.Hour}
+
 func (m *middleware) showUsage(decider *exchange.Decider, w http.ResponseWriter, r *http.Request) {
+	query, readHistory := r.URL.Query(), own.From(r.Context())
+	span := historySpans[query.Get("history")]
+	if query.Has("history") && (span == 0 || readHistory == nil) {
+		detail := "Ask for history=day or history=hour."
+		if readHistory == nil {
+			detail = "This server keeps no history."
+		}
+		m.refuse(w, r, exchange.Problem(http.StatusBadRequest, detail, 0), nil)
+		return
+	}
 	state := m.newState(decider.Policy, w, r)
 	src := &httpdoor.Source{Config: &m.Config, Decider: decider, Request: &state.request, IgnoreBody: true}
 	standings, err := decider.Policy.Usage(r.Context(), src)
@@ -62,7 +78,15 @@ func (m *middleware) showUsage(decider *exchange.Decider, w http.ResponseWriter,
 	}
 	limits := make([]usage, len(standings))
 	for i, s := range standings {
-		limits[i] = usage{s.Rule, s.Limit.Capacity(), s.Used, s.Remaining, roundup.Millis(s.ResetAfter)}
+		limits[i] = usage{s.Rule, s.Limit.Capacity(), s.Used, s.Remaining, roundup.Millis(s.ResetAfter), nil}
+		if span == 0 {
+			continue
+		}
+		limits[i].History, err = readHistory(r.Context(), decider.Policy.Rules()[s.Index], s.Key, span)
+		if err != nil {
+			m.fail(w, r, err)
+			return
+		}
 	}
 	h := w.Header()
 	h.Set("Content-Type", "application/json")

@@ -16,11 +16,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/history/own"
 	"github.com/weir/weir/internal/llmapi"
 	"github.com/weir/weir/internal/policyaccess"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/internal/throttle"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/weirhttp"
 )
 
 // Config says where admitted requests go, and how long each side may take.
@@ -36,6 +38,8 @@ type Config struct {
 	ClientTimeout time.Duration
 	// MaxBody, if positive, is the size of the largest body that a rule reads.
 	MaxBody int64
+	// History, if set, lets clients read their own at weirhttp.UsagePath.
+	History own.Reader
 	Log     *slog.Logger
 }
 
@@ -66,7 +70,17 @@ func New(policies policy.Provider, c Config) http.Handler {
 	c.Log = throttle.Logger(c.Log)
 	p := &proxy{Config: c, policies: policies, transports: map[Upstream]http.RoundTripper{}}
 	p.reroute()
-	return withStallTimeout(c.ClientTimeout, onlyPaths(p))
+	return withStallTimeout(c.ClientTimeout, onlyPaths(withHistory(c.History, p)))
+}
+
+// withHistory gives the handler of weirhttp.UsagePath a way to read the history.
+func withHistory(read own.Reader, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == weirhttp.UsagePath {
+			r = r.WithContext(own.With(r.Context(), read))
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // A route forwards to one upstream under one policy.
