@@ -48,6 +48,7 @@ type Policy struct {
 	trusted        ipaddr.Set
 	clientIPHeader string
 	proxyWarnings  [NumIdentityFailures]throttle.Throttle
+	costWarnings   throttle.Throttle // of tickets settled with no true cost
 	upstreams      []upstream
 	identifiers    []*resolver // of clients and tokens; set if an upstream has SetHeaders
 	guarded        bool        // an upstream is only for callers that those identify

@@ -3,8 +3,10 @@ package policy
 import (
 	"context"
 	"encoding/base64"
+	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir"
 )
@@ -83,6 +85,10 @@ func (p *Policy) Settle(ctx context.Context, ticket string, response Source) err
 		return err
 	}
 	p.holdSettled()
+	if len(v.MissingCosts) > 0 && p.costWarnings.Allow(time.Minute) {
+		slog.WarnContext(ctx, "weir: a ticket was settled with no true cost, so its estimate stands",
+			"rules", strings.Join(v.MissingCosts, ", "))
+	}
 	return nil
 }
 

@@ -1,8 +1,11 @@
 package policy_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/weir/weir"
@@ -51,4 +54,21 @@ func TestMissingTrueCostIsCounted(t *testing.T) {
 		want(t, fmt.Sprint(c.response), fmt.Sprint(v.MissingCosts), c.missing)
 	}
 	want(t, "the count", policyaccess.Of(p).MissingCosts("tokens"), 1)
+}
+
+func TestATicketWithNoTrueCostIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
+	p := newPolicy(t, rule{Name: "tokens", Limit: limit("10k/month"), Settle: "n"})
+	for i, c := range []struct {
+		response attrs
+		lines    int
+	}{{attrs{"n": "5"}, 0}, {attrs{"m": "5"}, 1}, {attrs{"m": "5"}, 1}} {
+		ticket, err := decide(t, p, attrs{}).Ticket(t.Context())
+		if err := cmp.Or(err, p.Settle(t.Context(), ticket, c.response)); err != nil {
+			t.Fatal(err)
+		}
+		want(t, fmt.Sprint("lines after settlement ", i), strings.Count(log.String(), "rules=tokens"), c.lines)
+	}
 }
