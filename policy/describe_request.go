@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/weir/weir"
@@ -99,18 +100,18 @@ func (p *Policy) secretsIn(path string) (secrets []string) {
 	return secrets
 }
 
-// Inputs calls visit, once for each name, with the plan and the parts of the keys that the request was counted by.
+// Inputs calls visit, once for each name, with the plan, the costs and the parts of the keys that the request was counted by.
 // It leaves out those that come from the address, the method and the path.
 func (r RequestView) Inputs(visit func(name, masked string)) {
 	p, q := r.v.policy, &r.v.request
 	shown := make([]*Attribute, 0, usualRules)
-	show := func(a *Attribute, value string) {
+	show := func(a *Attribute, value string, isCost bool) {
 		told := a.isAddress() || a.Kind == KindMethod || a.Kind == KindPath || a.Kind == KindPathParam
 		if told || value == "" || slices.Contains(shown, a) {
 			return
 		}
 		shown = append(shown, a)
-		if a.mayBeSecret(value) {
+		if !isCost && a.mayBeSecret(value) {
 			value = rulekey.Mask(value)
 		}
 		visit(a.Name, value)
@@ -120,12 +121,17 @@ func (r RequestView) Inputs(visit func(name, masked string)) {
 		key := p.rules[s.Index].key
 		if parts, byIP := rulekey.Parts(s.Key); !byIP && len(parts) == len(key) {
 			for j, part := range parts {
-				show(key[j].Attribute, part)
+				show(key[j].Attribute, part, false)
+			}
+		}
+		for _, cost := range p.rules[s.Index].costs {
+			if value := q.valueIfRead(cost.from.Attribute); value == strconv.FormatInt(s.Cost, 10) {
+				show(cost.from.Attribute, value, true)
 			}
 		}
 	}
-	if q.hasRead(p.plan) {
-		show(p.plan, q.texts[q.slots[p.plan.Index].from])
+	if plan := q.valueIfRead(p.plan); plan != "" {
+		show(p.plan, plan, false)
 	}
 }
 
@@ -147,6 +153,14 @@ func (r RequestView) read(a *Attribute) string {
 		value = from(r.parts[i].Source)
 	}
 	return value
+}
+
+// valueIfRead returns the first value of a, or "" if a is nil or no rule has asked for it.
+func (q *request) valueIfRead(a *Attribute) string {
+	if !q.hasRead(a) {
+		return ""
+	}
+	return q.texts[q.slots[a.Index].from]
 }
 
 func (q *request) hasRead(a *Attribute) bool {

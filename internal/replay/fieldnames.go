@@ -96,7 +96,7 @@ var objectFields = []string{
 	"request", "request>headers", "resp_headers", "requestheaders", "responseheaders", "cookies", ruleInputs,
 }
 
-// ruleInputs is the object that ends a line of Weir's own decision log. Only its fields are attributes there.
+// ruleInputs is the object that marks a line of Weir's own decision log. Only its fields are attributes there.
 const ruleInputs = "rule_inputs"
 
 // A field is what a field's name stands for. The zero value is a field to ignore.

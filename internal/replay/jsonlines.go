@@ -38,12 +38,13 @@ type jsonParser struct {
 	line    bytes.Buffer
 	decoder jsontext.Decoder
 	nested  bool // the line has an object that was read
+	isOwn   bool // it is from Weir's decision log, where "key" and "cost" describe the decision
 }
 
 // parse returns errDockerLine if the line only wraps another, which is then the text of roleLog.
 func (p *jsonParser) parse(line []byte) (micros int64, err error) {
 	p.reset()
-	p.line, p.nested = *bytes.NewBuffer(line), false
+	p.line, p.nested, p.isOwn = *bytes.NewBuffer(line), false, false
 	p.decoder.Reset(&p.line, jsonOptions...)
 	if err := p.readObject(p.top); err != nil {
 		return 0, err
@@ -98,12 +99,16 @@ func (p *jsonParser) readObject(scope *jsonScope) error {
 			return errJSON
 		}
 		field := p.field(scope, name)
+		if p.isOwn && scope == p.top {
+			field.attribute = nil
+		}
 		kind := d.PeekKind()
 		switch {
 		case kind == '{' && field.object != nil:
 			p.nested = true
 			if field.object.prefix == ruleInputs+">" {
-				p.dropAttributes() // the line's "key" and "rule" describe the decision
+				p.isOwn = true
+				p.dropAttributes()
 			}
 			return p.readObject(field.object)
 		case field.attribute == nil && field.role == noRole:

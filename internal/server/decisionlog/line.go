@@ -41,7 +41,7 @@ func appendLine(b []byte, r policy.RequestView, v *policy.Verdict, outcome serve
 	b = appendField(b, "method", shorten(r.Method()))
 	b = appendField(b, "path", r.Path())
 	b = appendField(b, "request_id", shorten(r.ID()))
-	b = append(b, `,"rule_inputs":{`...) // weir replay knows the log by this, and needs it last
+	b = append(b, `,"rule_inputs":{`...) // weir replay knows the log by this, so it is there even if empty
 	r.Inputs(func(name, masked string) { b = appendField(b, name, shorten(masked)) })
 	return append(b, "}}\n"...)
 }
