@@ -136,7 +136,7 @@ func TestTheShippedFilterConfigEnforcesAPolicy(t *testing.T) {
 }
 
 func TestTheManualsDescriptorsAreValid(t *testing.T) {
-	page, err := os.ReadFile("../../docs/envoy-policy.md")
+	page, err := os.ReadFile("../../docs/gateways.md")
 	must(t, err)
 	blocks := regexp.MustCompile("(?s)```yaml\n(- actions:.*?)```").FindAllSubmatch(page, -1)
 	if len(blocks) == 0 {
