@@ -23,10 +23,11 @@ func benchDecisionLog(h *harness) error {
 			if !h.wants(key) {
 				continue
 			}
+			rules := file(run.TempDir(), "policy.yaml", []byte("rules: ["+rule("spent", key, "1/hour")+"]"))
 			flood := func(flags ...string) func() float64 {
 				listen := run.freeAddress()
 				args := []string{
-					"serve", "--limit", "1/hour", "--key", key, "--state", "none", "--upstream", "http://" + field.upstream,
+					"serve", "--policy", rules, "--state", "none", "--upstream", "http://" + field.upstream,
 					"--listen", listen, "--api", "off", "--admin", run.freeAddress(),
 				}
 				run.serve(exec.Command(field.program, append(args, flags...)...), listen)
