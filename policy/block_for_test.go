@@ -16,10 +16,14 @@ import (
 
 func blocking(t *testing.T, s weir.Store, limit string, lengths ...time.Duration) *Policy {
 	t.Helper()
-	r := Rule{
+	return withRule(t, s, Rule{
 		Name: strings.Repeat("n", maxNameLength), Key: []string{"user"}, Limit: weir.MustLimit(limit),
 		BlockFor: lengths[0], ThenBlockFor: lengths[1:],
-	}
+	})
+}
+
+func withRule(t *testing.T, s weir.Store, r Rule) *Policy {
+	t.Helper()
 	p, err := New(Config{Rules: []Rule{r}}, WithStore(s), WithLimiterOptions(weir.WithTimeout(time.Minute)))
 	if err != nil {
 		t.Fatal(err)
@@ -92,7 +96,7 @@ func TestBlocksGrowOverARestartAndAResetForgetsThem(t *testing.T) {
 		}
 		p := blocking(t, after, "1/s", time.Minute, time.Hour)
 		wantBlock(t, p, time.Hour, time.Hour)
-		if err := p.rules[0].reset(t.Context(), "ada"); err != nil {
+		if err := p.Reset(t.Context(), Count{Rule: p.rules[0].Name, Key: "ada"}); err != nil {
 			t.Fatal(err)
 		}
 		wantBlock(t, p, time.Minute, time.Minute)
@@ -100,6 +104,12 @@ func TestBlocksGrowOverARestartAndAResetForgetsThem(t *testing.T) {
 }
 
 func TestARacingFleetTakesOneStepAtATime(t *testing.T) {
+	for _, mode := range []Sync{SyncExact, SyncLease, SyncPeriodic} {
+		t.Run(string(mode), func(t *testing.T) { raceForABlock(t, mode) })
+	}
+}
+
+func raceForABlock(t *testing.T, mode Sync) {
 	const first = 300 * time.Millisecond
 	url := redistest.Start(t).URL()
 	var nodes []*Policy
@@ -109,7 +119,11 @@ func TestARacingFleetTakesOneStepAtATime(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = s.Close() })
-		nodes = append(nodes, blocking(t, s, "1/min", first, time.Hour, 24*time.Hour))
+		r := Rule{
+			Name: "login", Key: []string{"user"}, Limit: weir.MustLimit("1/min"), Sync: mode,
+			BlockFor: first, ThenBlockFor: []time.Duration{time.Hour, 24 * time.Hour},
+		}
+		nodes = append(nodes, withRule(t, s, r))
 	}
 	if s := firstRefusal(t, nodes[0]); s.BlockedFor != first {
 		t.Fatalf("the first block lasts %v", s.BlockedFor)
@@ -118,7 +132,7 @@ func TestARacingFleetTakesOneStepAtATime(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range 40 {
 		wg.Go(func() {
-			for s := (Standing{}); s.RetryAfter <= time.Minute && !t.Failed(); {
+			for s := (Standing{}); s.RetryAfter <= 30*time.Minute && !t.Failed(); {
 				s = firstRefusal(t, nodes[i%len(nodes)])
 				started.Add(int64(s.BlockedFor))
 			}

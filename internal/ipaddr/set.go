@@ -13,8 +13,7 @@ type Set struct {
 	prefixes []netip.Prefix // sorted and disjoint
 	// In a large set, before[n] counts the IPv4 prefixes whose first 16 bits are below n.
 	before []int32
-	// A huge set is too large for the processor's caches. This answers for most addresses that are not in it.
-	touched *networkBits
+	filter *filter // nil unless the set is huge
 }
 
 var (
@@ -80,39 +79,17 @@ func NewSet(all []netip.Prefix) Set {
 		}
 	}
 	if len(outer) > hugeSet {
-		s.touched = touchedBy(outer)
+		s.filter = newFilter(outer)
 	}
 	return s
 }
 
-const hugeSet = 1 << 15
-
-// networkBits has a bit for each IPv4 /24.
-type networkBits [1 << 24 / 64]uint64
-
-func touchedBy(disjoint []netip.Prefix) *networkBits {
-	bits := new(networkBits)
-	for _, p := range disjoint {
-		if p.Addr().Is4() {
-			first := first24(p.Addr())
-			for n := first; n < first+1<<max(24-p.Bits(), 0); n++ {
-				bits[n/64] |= 1 << (n % 64)
-			}
-		}
-	}
-	return bits
-}
-
-func (bits *networkBits) has(n int) bool { return bits[n/64]>>(n%64)&1 != 0 }
-
 // ManyRanges is the size from which a Set keeps a table that speeds up its search.
 const ManyRanges = 1024
 
-func first16(addr netip.Addr) int { return first24(addr) >> 8 }
-
-func first24(addr netip.Addr) int {
+func first16(addr netip.Addr) int {
 	b := addr.As4()
-	return int(b[0])<<16 | int(b[1])<<8 | int(b[2])
+	return int(b[0])<<8 | int(b[1])
 }
 
 // Prefixes returns the ranges, sorted and disjoint. They are read-only.
@@ -121,11 +98,11 @@ func (s Set) Prefixes() []netip.Prefix { return s.prefixes }
 // Contains reports whether addr is in the set, whatever its zone or IPv4 mapping.
 func (s Set) Contains(addr netip.Addr) bool {
 	addr = addr.Unmap().WithZone("")
+	if s.filter != nil && !s.filter.mayHave(addr) {
+		return false
+	}
 	near := s.prefixes
 	if s.before != nil && addr.Is4() {
-		if s.touched != nil && !s.touched.has(first24(addr)) {
-			return false
-		}
 		n := first16(addr)
 		near = near[max(s.before[n]-1, 0):s.before[n+1]]
 	}

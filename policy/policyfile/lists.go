@@ -44,7 +44,7 @@ func (d *decoder) addressList(v value) *policy.AddressList {
 			ranges, line, err = ipaddr.AppendList(slices.Grow(ranges, min(strings.Count(text, "\n")+1, len(text)/8)), text)
 			if err != nil {
 				d.Err = &yamlfile.Error{File: f.path, Line: line, Err: err}
-				return nil, nil
+				return nil, d.Err
 			}
 		}
 		return policy.NewAddressList(ranges), nil

@@ -142,7 +142,7 @@ func (p parser) duration(v value) time.Duration {
 
 func (p parser) instant(v value) time.Time {
 	text := strings.Replace(p.Text(v), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly} {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", time.DateOnly} {
 		if t, err := time.Parse(layout, text); err == nil && t.Year() >= 2000 && t.Before(endOfTime) {
 			return t
 		}
