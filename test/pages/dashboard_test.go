@@ -25,17 +25,28 @@ const testPolicy = `rules:
   - {name: paced, match: {job: present}, key: job, limit: 1/min queue 5}
 `
 
+func post(t *testing.T, url string, message any) (status int, _ http.Header) {
+	t.Helper()
+	body, _ := json.Marshal(message)
+	response, err := http.Post(url, "application/json", bytes.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	response.Body.Close()
+	return response.StatusCode, response.Header
+}
+
+// request asks the decision API about a request with one attribute.
+func request(t *testing.T, s *weirtest.Server, name, value string) (status int, _ http.Header) {
+	t.Helper()
+	return post(t, s.API+"/v1/check", map[string]any{"attributes": map[string]string{name: value}})
+}
+
 // check makes a request several times, and returns how often it was admitted.
 func check(t *testing.T, s *weirtest.Server, times int, name, value string) (admitted int) {
 	t.Helper()
-	body, _ := json.Marshal(map[string]map[string]string{"attributes": {name: value}})
 	for range times {
-		response, err := http.Post(s.API+"/v1/check", "application/json", bytes.NewReader(body))
-		if err != nil {
-			t.Fatal(err)
-		}
-		response.Body.Close()
-		if response.StatusCode == http.StatusOK {
+		if status, _ := request(t, s, name, value); status == http.StatusOK {
 			admitted++
 		}
 	}
@@ -49,7 +60,7 @@ func awaitText(p *browsertest.Page, selector, text string) {
 // tabTo presses Tab until the focus is on selector.
 func tabTo(t *testing.T, p *browsertest.Page, selector string) {
 	t.Helper()
-	for range 60 {
+	for range 80 {
 		if p.Type(kb.Tab); browsertest.Eval[bool](p, fmt.Sprintf("document.activeElement.matches(%q)", selector)) {
 			return
 		}
@@ -79,6 +90,7 @@ func checkLooks(t *testing.T, p *browsertest.Page, name string) {
 
 // The steps share one browser and one server, and build on each other.
 func TestPagesInChromium(t *testing.T) {
+	t.Parallel()
 	const secret, token = "sk-live-0123456789abcdef", "operator-token"
 	file := weirtest.File(t, "policy.yaml", testPolicy)
 	s := weirtest.Env{"WEIR_ADMIN_TOKEN=" + token}.Serve(t, "--policy", file)
@@ -87,12 +99,12 @@ func TestPagesInChromium(t *testing.T) {
 
 	t.Log("the charts start with earlier traffic, and move")
 	awaitText(p, "#totals .refused b", "7")
-	p.Await(`!document.querySelector("#chart .shadow").getBBox().height`)
+	p.Await(`!document.querySelector(".chart .shadow").getBBox().height`)
 	check(t, s, 3, "ip", "203.0.113.9")
 	check(t, s, 5, "job", "export")
 	for outcome, total := range map[string]string{"admitted": "5", "refused": "7", "shadow": "2", "delayed": "4"} {
 		awaitText(p, "#totals ."+outcome+" b", total)
-		p.Await(`["#chart", "#rules"].every(id => [...document.querySelectorAll(id + " path.` + outcome + `")].some(p => p.getBBox().height))`)
+		p.Await(`[".chart", "#rules"].every(id => [...document.querySelectorAll(id + " path.` + outcome + `")].some(p => p.getBBox().height))`)
 	}
 
 	t.Log("usage, reset and override by keyboard")
@@ -101,13 +113,15 @@ func TestPagesInChromium(t *testing.T) {
 	awaitText(p, "#usage", "3 of 3 used")
 	tabTo(t, p, ".reset")
 	p.Type(kb.Enter)
-	awaitText(p, "#usage", "0 of 3 used")
+	awaitText(p, "#usage", "no count")
 	if n := check(t, s, 4, "bearer", secret); n != 3 {
 		t.Errorf("%d admitted after a reset; want 3", n)
 	}
+	tabTo(t, p, "summary")
+	p.Type(kb.Enter)
 	tabTo(t, p, "[name=limit]")
 	p.Type("lots" + kb.Enter)
-	awaitText(p, "#outcome.bad", "lots")
+	awaitText(p, "#failure", "lots")
 	p.Type(strings.Repeat(kb.Backspace, 4) + "5/hour" + kb.Enter)
 	awaitText(p, "#overrides", "5/hour")
 	if n := check(t, s, 4, "bearer", secret); n != 2 {
@@ -136,6 +150,8 @@ func TestPagesInChromium(t *testing.T) {
 	awaitText(p, "#usage .key", markup)
 	awaitText(p, "#alerts", "<i>")
 	p.Await(`!document.querySelector("main script, #alerts i, .name b")`)
+	awaitText(p, "#fleet-note", "history: 30d")
+	awaitText(p, "#history-note", "history:")
 	checkLooks(t, p, "live")
 
 	t.Log("one rule's chart")
@@ -151,6 +167,8 @@ func TestPagesInChromium(t *testing.T) {
 	p.Go(s.Admin + "/algorithms.html")
 	awaitText(p, ".run:nth-child(3) .most", ": 20 passed")
 	awaitText(p, ".run:nth-child(5) .most", ": 10 passed")
+	awaitText(p, ".run:nth-child(1) .working", "holds 10, and 9 more")
+	awaitText(p, ".run:nth-child(4) .working", "10 in the previous window × 90% + 0 in this one = 9")
 	checkLooks(t, p, "algorithms")
 	tabTo(t, p, "#time")
 	p.Type(kb.Home)
@@ -161,4 +179,14 @@ func TestPagesInChromium(t *testing.T) {
 	tabTo(t, p, "#play")
 	p.Type(kb.Enter)
 	awaitText(p, ".run .state", "10 left")
+
+	t.Log("what is counted is drawn")
+	p.Type(kb.Enter)
+	tabTo(t, p, "#time")
+	p.Type(kb.End)
+	tabTo(t, p, "#add")
+	p.Type(strings.Repeat(kb.Enter, 3))
+	awaitText(p, ".run:nth-child(2) .tally", "2 still waiting")
+	p.Await(`[...document.querySelectorAll(".run")].every(run => parseInt(run.querySelector(".tally").textContent) ===
+		[...run.querySelectorAll("path.admitted, path.delayed")].filter(block => block.getBBox().x < 40000).length)`)
 }

@@ -73,6 +73,7 @@ type Dashboard struct {
 // New returns a dashboard with no history.
 func New(c Config) *Dashboard {
 	d := &Dashboard{Config: c, mux: http.NewServeMux(), refused: newSketch()}
+	d.history.tracks = map[string]track{}
 	pages, _ := fs.Sub(web, "web") // fails only on a malformed name
 	d.mux.Handle("GET /", http.FileServerFS(pages))
 	d.mux.HandleFunc("GET /live", d.serveLive)

@@ -1,7 +1,9 @@
 package dashboard
 
 import (
+	"bytes"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/internal/server/admin"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/weirprom"
 )
@@ -159,6 +162,28 @@ func TestHistoryCoversFiveMinutesAndSurvivesAReload(t *testing.T) {
 	})
 }
 
+func TestARuleThatComesBackShowsNoOldTrafficAsNew(t *testing.T) {
+	kept, removed := rule("kept", "user", "100/day"), rule("removed", "user", "100/day")
+	r := newRig(t, kept, removed)
+	r.send(5, policy.Map{"user": "ada"})
+	r.history.record(r.Current(), r.Metrics)
+	r.load(kept)
+	r.history.record(r.Current(), r.Metrics)
+	r.load(kept, removed)
+	r.send(1, policy.Map{"user": "ada"})
+	r.history.record(r.Current(), r.Metrics)
+	if got := getJSON[live](r, "/live?rule=removed").Series; !slices.Equal(got, []counts{{5}, {}, {1}}) {
+		t.Errorf("got %v; want 5, 0 and 1 admitted", got)
+	}
+}
+
+func TestThePeakLeavesOutThoseStillWaitingAtTheEnd(t *testing.T) {
+	r, err := simulate(t.Context(), weir.MustLimit("10/10s queue 10"), slices.Repeat([]int{38_000}, 10))
+	if err != nil || r.Peak != 2 {
+		t.Errorf("the peak is %d, of %v (%v); want 2", r.Peak, r.Passed, err)
+	}
+}
+
 func TestASecretStaysOnTheServer(t *testing.T) {
 	const secret = "sk-live-0123456789abcdef"
 	r := newRig(t, rule("api", "bearer", "blocked"))
@@ -228,6 +253,20 @@ func TestACallerIsListedWithItsPlansLimit(t *testing.T) {
 	}
 }
 
+func TestTheExampleLookupIsAccepted(t *testing.T) {
+	for _, key := range [][]string{{"ip"}, {"network"}, {"method", "host", "path"}, {"bearer"}, {"user", "ip"}} {
+		r := newRig(t, policy.Rule{Name: "all", Limit: weir.MustLimit("9/s")},
+			policy.Rule{Name: "each", Key: key, Limit: weir.MustLimit("1/s")})
+		body, _ := json.Marshal(admin.Request{Caller: getJSON[live](r, "/live").Example})
+		w := httptest.NewRecorder()
+		admin.NewAPI(r, r.Shown, slog.Default()).
+			ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/v1/usage", bytes.NewReader(body)))
+		if w.Code != http.StatusOK || !strings.Contains(w.Body.String(), `"rule":"each"`) {
+			t.Errorf("%s: %d %s", body, w.Code, w.Body)
+		}
+	}
+}
+
 func TestAnOutageIsReported(t *testing.T) {
 	r := newRig(t, rule("any", "ip", "1/s"))
 	r.Health = func() Health { return Health{Store: "redis", StoreError: "no answer", Fallbacks: 7} }
@@ -279,7 +318,7 @@ func TestSimulationBoundsItsInput(t *testing.T) {
 	r := newRig(t, rule("any", "ip", "1/s"))
 	for query, cause := range map[string]string{
 		"": "count", "count=0": "count", "count=21": "count",
-		"count=1&at=-1": "milliseconds", "count=1&at=40001": "milliseconds", "count=1&at=soon": "milliseconds",
+		"count=1&at=-1": "milliseconds", "count=1&at=40000": "milliseconds", "count=1&at=soon": "milliseconds",
 		"count=1" + strings.Repeat("&at=0", maxArrivals+1): "at most 400",
 	} {
 		if w := r.get("/simulation?" + query); w.Code != http.StatusBadRequest || !strings.Contains(w.Body.String(), cause) {

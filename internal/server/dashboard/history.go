@@ -9,13 +9,17 @@ import (
 
 const historySeconds = 300
 
-// counts is one rule's decisions in the order admitted, delayed, degraded, shadow, refused.
-type counts [5]int64
+// counts is requests in the order admitted, delayed, degraded, shadow, refused, unavailable (503), invalid (400).
+// The last two are no rule's doing, and are 0 for a rule.
+type counts [7]int64
 
 const refusedAt = 4
 
 func countsOf(t weirprom.Totals) counts {
-	return counts{int64(t.Admitted), int64(t.Delayed), int64(t.Degraded), int64(t.Shadow), int64(t.Refused)}
+	return counts{
+		int64(t.Admitted), int64(t.Delayed), int64(t.Degraded), int64(t.Shadow), int64(t.Refused),
+		int64(t.Failed + t.Shed), int64(t.Invalid),
+	}
 }
 
 func (c *counts) total() (sum int64) {
@@ -28,7 +32,7 @@ func (c *counts) total() (sum int64) {
 // history is each rule's decisions in each of the last historySeconds seconds.
 type history struct {
 	sync.Mutex
-	tracks  map[string]track // by rule
+	tracks  map[string]track // by rule, of this policy or an earlier one
 	overall track            // each request once, however many rules judged it
 	seconds int              // recorded so far
 }
@@ -36,20 +40,22 @@ type history struct {
 type track struct {
 	last   counts                  // the totals at the last recording
 	recent counts                  // the sum of ring
-	ring   *[historySeconds]counts // nil until the rule has decided something
+	ring   *[historySeconds]counts // nil while it would hold only zeros
 }
 
-// record adds one second. A rule that keeps its name over a reload keeps its history.
+// record adds one second. A rule that was removed keeps its track, since its totals go on if it comes back.
 func (h *history) record(p *policy.Policy, metrics *weirprom.Collector) {
 	h.Lock()
 	defer h.Unlock()
-	tracks := make(map[string]track, len(h.tracks))
 	for _, rule := range p.Rules() {
-		t := h.tracks[rule.Name]
-		t.record(h.seconds, countsOf(metrics.RuleTotals(rule.Name)))
-		tracks[rule.Name] = t
+		if _, known := h.tracks[rule.Name]; !known {
+			h.tracks[rule.Name] = track{}
+		}
 	}
-	h.tracks = tracks
+	for rule, t := range h.tracks {
+		t.record(h.seconds, countsOf(metrics.RuleTotals(rule)))
+		h.tracks[rule] = t
+	}
 	h.overall.record(h.seconds, countsOf(metrics.Totals()))
 	h.seconds++
 }
@@ -68,6 +74,9 @@ func (t *track) record(second int, totals counts) {
 		at[i] = n
 	}
 	t.last = totals
+	if t.recent == (counts{}) {
+		t.ring = nil
+	}
 }
 
 // series returns the n seconds before end, or as many as there have been, oldest first.

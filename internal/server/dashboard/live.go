@@ -25,6 +25,7 @@ type live struct {
 	Callers  []refusedCaller `json:"callers"`
 	Rules    []liveRule      `json:"rules"`
 	Matching int             `json:"matching"` // rules that the search found, listed or not
+	Example  string          `json:"example"`  // of a lookup that the policy accepts
 	Health   Health          `json:"health"`
 }
 
@@ -47,6 +48,7 @@ func (d *Dashboard) serveLive(w http.ResponseWriter, r *http.Request) {
 	answer := d.history.view(rules, query.Get("rule"), query.Get("search"), min(max(rows, minRules), maxRules))
 	answer.Callers, answer.Health = d.mostRefused(p, answer.Rule), d.Health()
 	answer.Health.Shed, answer.Health.Failed, answer.Health.Rules = totals.Shed, totals.Failed, len(rules)
+	answer.Example = exampleLookup(rules)
 	server.WriteJSON(w, answer)
 }
 

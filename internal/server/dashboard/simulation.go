@@ -37,7 +37,7 @@ type run struct {
 	Capacity  int64   `json:"capacity"`
 	Passed    []int   `json:"passed"` // when each arrival went ahead, or neverPassed
 	Used      []int64 `json:"used"`   // at each frame
-	// Peak is the most that went ahead within one period, first from PeakFrom.
+	// Peak is the most that went ahead within one period before the span's end, first from PeakFrom.
 	Peak     int `json:"peak"`
 	PeakFrom int `json:"peak_from"`
 }
@@ -73,8 +73,8 @@ func parseSimulation(query url.Values) (count int, arrivals []int, err error) {
 	}
 	for _, text := range query["at"] {
 		at, err := strconv.Atoi(text)
-		if err != nil || at < 0 || at > simulatedSpan {
-			return 0, nil, fmt.Errorf("at must be a whole number of milliseconds from 0 to %d", simulatedSpan)
+		if err != nil || at < 0 || at >= simulatedSpan {
+			return 0, nil, fmt.Errorf("at must be a whole number of milliseconds from 0 to %d", simulatedSpan-1)
 		}
 		arrivals = append(arrivals, at)
 	}
@@ -121,7 +121,7 @@ func simulate(ctx context.Context, limit weir.Limit, arrivals []int) (run, error
 }
 
 func busiestPeriod(passed []int) (most, from int) {
-	times := slices.DeleteFunc(slices.Clone(passed), func(at int) bool { return at == neverPassed })
+	times := slices.DeleteFunc(slices.Clone(passed), func(at int) bool { return at == neverPassed || at >= simulatedSpan })
 	for i, first := range times {
 		if end, _ := slices.BinarySearch(times, first+simulatedPeriod); end-i > most {
 			most, from = end-i, first

@@ -3,11 +3,13 @@ package browsertest
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,6 +26,8 @@ const (
 type Page struct {
 	t   testing.TB
 	ctx context.Context
+
+	outage atomic.Bool
 }
 
 // Open starts Chromium, which ends with the test, and loads url at desktop size in the light theme.
@@ -50,6 +54,8 @@ func Open(t testing.TB, url string) *Page {
 	ctx, quit := chromedp.NewExecAllocator(ctx, opts...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 
+	p := &Page{t: t, ctx: ctx}
+
 	messages, drained := chromedp.Console(ctx), make(chan struct{})
 	go func() {
 		defer close(drained)
@@ -57,24 +63,27 @@ func Open(t testing.TB, url string) *Page {
 			if err != nil {
 				return
 			}
-			if m.IsException() || m.Type == "error" && !reportsRejection(m) {
+			if m.IsException() || m.Type == "error" && !p.expects(m) {
 				t.Errorf("the browser's console: %s (%s)", m.Text, m.URL)
 			}
 		}
 	}()
 	t.Cleanup(func() { closeTab(); quit(); expire(); <-drained })
 
-	p := &Page{t, ctx}
 	p.Desktop()
 	p.Dark(false)
 	p.Go(url)
 	return p
 }
 
-// reportsRejection tells the browser's own note of input that a server turned down, which a page is to handle.
-func reportsRejection(m chromedp.ConsoleMessage) bool {
-	return m.Source == "network" && (strings.Contains(m.Text, "status of 400") || strings.Contains(m.Text, "status of 401"))
+// expects tells the browser's own note of a failed call that a page is to handle.
+func (p *Page) expects(m chromedp.ConsoleMessage) bool {
+	rejected := strings.Contains(m.Text, "status of 400") || strings.Contains(m.Text, "status of 401")
+	return m.Source == "network" && (rejected || p.outage.Load())
 }
+
+// ExpectOutage lets the page's calls fail in any way from now on.
+func (p *Page) ExpectOutage() { p.outage.Store(true) }
 
 // Do runs chromedp actions.
 func (p *Page) Do(steps ...chromedp.Action[chromedp.Void]) {
@@ -89,6 +98,30 @@ func (p *Page) Go(url string) { p.t.Helper(); p.Do(chromedp.Navigate(url)) }
 
 // Type presses keys, which may be those of chromedp's package kb.
 func (p *Page) Type(keys string) { p.t.Helper(); p.Do(chromedp.KeyEvent(keys)) }
+
+// Click clicks the middle of what selector finds, several times in the same place if pauses are given to go between.
+func (p *Page) Click(selector string, pauses ...time.Duration) {
+	p.t.Helper()
+	at := Eval[[2]float64](p, fmt.Sprintf(`{
+		const target = document.querySelector(%q);
+		target.scrollIntoView({block: "center"});
+		const box = target.getBoundingClientRect();
+		[box.x + box.width / 2, box.y + box.height / 2];
+	}`, selector))
+	for i, pause := range append(pauses, 0) {
+		p.Do(chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(i+1)))
+		time.Sleep(pause)
+	}
+}
+
+// Shows reports whether all of what selector finds is inside the window.
+func (p *Page) Shows(selector string) bool {
+	p.t.Helper()
+	return Eval[bool](p, fmt.Sprintf(`{
+		const box = document.querySelector(%q).getBoundingClientRect();
+		box.height > 0 && box.top >= 0 && box.bottom <= innerHeight;
+	}`, selector))
+}
 
 // Desktop makes the window 1280 pixels wide.
 func (p *Page) Desktop() { p.t.Helper(); p.Do(chromedp.EmulateViewport(1280, 800)) }

@@ -1,6 +1,6 @@
 // The algorithms page. It makes up the traffic and draws; every decision is the server's.
 
-import { $, call, element, fill, setText, shape, showRows } from "./page.js";
+import { $, element, fill, latestCall, setText, shape, showRows } from "./page.js";
 
 // In milliseconds, as the server has them.
 const period = 10_000;
@@ -19,44 +19,53 @@ const patterns = {
   "None: add your own": () => [],
 };
 
-const lastPeriod = (now) => now - period;
+const windowStart = (now) => now - (now % period);
+const previousWeight = (now) => 1 - (now % period) / period;
 
-// level is what the gauge shows for the engine's count of used units. window is where the counted span starts.
+function weighing(run, now) {
+  const start = windowStart(now);
+  const passed = (from, to) => run.passed.filter((at) => at >= Math.max(from, 0) && at < to).length;
+  return `${passed(start - period, start)} in the previous window × ${Math.round(100 * previousWeight(now))}% + ` +
+    `${passed(start, now + 1)} in this one = ${run.used[now / frame]}, rounded up.`;
+}
+
+// level is what the gauge shows for the engine's count of used units. window is where the counted span starts,
+// and previous where the one before it does. working explains the figures.
 const algorithms = {
   "token-bucket": {
     title: "Token bucket", unit: "left", tone: "admitted", level: (used, capacity) => capacity - used,
     about: "A request takes a token, and tokens drip back. A burst passes at once, until the bucket is empty.",
+    working: ({ capacity: n }) => `A full bucket holds ${n}, and ${n - 1} more drip in before 10 s are over, so up to ${2 * n - 1} can pass.`,
   },
   "leaky-bucket": {
     title: "Leaky bucket", unit: "waiting", tone: "delayed", level: (used) => Math.max(used - 1, 0),
     about: "The same rate, but a burst waits in line and leaves evenly spaced. The service never sees a spike.",
   },
   "fixed-window": {
-    title: "Fixed window", window: (now) => now - (now % period),
+    title: "Fixed window", window: windowStart,
     about: "The count starts again at each boundary, so twice the limit can pass around one.",
   },
   "sliding-window": {
-    title: "Sliding window", window: lastPeriod,
+    title: "Sliding window", window: windowStart, previous: (now) => windowStart(now) - period, working: weighing,
     about: "Also counts the previous window, less as it recedes. No double burst at a boundary, but an estimate.",
   },
   "sliding-log": {
-    title: "Sliding log", unit: "in the log", window: lastPeriod,
+    title: "Sliding log", unit: "in the log", window: (now) => now - period,
     about: "Remembers each request for one period. Never more than the limit in any 10 s.",
   },
 };
 
 const algorithmOf = (run) => ({ unit: "counted", tone: "degraded", level: (used) => used, ...algorithms[run.algorithm] });
 
+const ask = latestCall();
 let added = [];
-let asked = 0;
 
 async function simulate() {
-  const turn = ++asked;
   const count = $("#count").valueAsNumber;
   setText($("#limit"), `${count} in 10 s`);
   const times = [...patterns[$("#pattern").value](count), ...added];
-  const answer = await call(`simulation?${new URLSearchParams([["count", count], ...times.map((at) => ["at", at])])}`).catch((error) => error);
-  if (turn !== asked) return;
+  const answer = await ask(`simulation?${new URLSearchParams([["count", count], ...times.map((at) => ["at", at])])}`);
+  if (!answer) return;
   setText($("#alerts"), answer.message ?? "");
   if (!answer.runs) return;
 
@@ -71,10 +80,12 @@ async function simulate() {
 }
 
 // stack places each request where it passed or was refused, on top of those near it.
+// One that is still in line when the timeline ends is neither drawn nor counted as passed.
 function stack(run, arrivals) {
   const heights = {};
-  return arrivals.map((arrived, i) => {
+  return arrivals.flatMap((arrived, i) => {
     const passed = run.passed[i];
+    if (passed >= span) return [];
     const outcome = passed < 0 ? "refused" : passed > arrived ? "delayed" : "admitted";
     const x = Math.floor(Math.max(passed, arrived) / column) * column;
     heights[x] = (heights[x] ?? -1) + 1;
@@ -85,16 +96,17 @@ function stack(run, arrivals) {
 function describe(row, run, blocks, count) {
   const { title, about, tone } = algorithmOf(run);
   const [admitted, delayed, refused] = ["admitted", "delayed", "refused"].map((o) => blocks.filter((block) => block.outcome === o).length);
+  const waiting = run.passed.length - blocks.length;
   fill(row, {
     title, about, limit: run.limit, most: `busiest 10 s: ${run.peak} passed`,
-    tally: `${admitted + delayed} passed${delayed ? ` (${delayed} after a wait)` : ""}, ${refused} refused`,
+    tally: `${admitted + delayed} passed${delayed ? ` (${delayed} after a wait)` : ""}, ${refused} refused${waiting ? `, ${waiting} still waiting at 40 s` : ""}`,
   });
   $(".most", row).classList.toggle("over", run.peak > count);
   $(".tank", row).replaceChildren(...Array.from({ length: count }, () => element("i", tone)));
 }
 
 function draw(row, run, blocks, blockHeight) {
-  const { level, window } = algorithmOf(run);
+  const { level, window, previous } = algorithmOf(run);
   const cells = $(".tank", row).children.length;
   const steps = run.used.map((used, i) => `H${i * frame}V${height - ((height - 8) * level(used, run.capacity)) / cells}`);
   const upright = (name, x) => shape("line", { class: name, x1: x, x2: x, y1: 0, y2: height });
@@ -102,6 +114,7 @@ function draw(row, run, blocks, blockHeight) {
   svg.setAttribute("viewBox", `0 0 ${span} ${height}`);
   svg.replaceChildren(
     shape("path", { class: "level", d: `M0 ${height}${steps.join("")}V${height}z` }),
+    ...(previous ? [shape("rect", { class: "previous", y: 6, width: period, height })] : []),
     ...(window ? [shape("rect", { class: "window", y: 6, width: period, height })] : []),
     ...[1, 2, 3].map((n) => upright("boundary", n * period)),
     shape("path", { class: "peak", d: run.peak ? `M${run.peak_from} 0h${period}v3h-${period}z` : "" }),
@@ -120,12 +133,14 @@ function showMoment() {
   setText($("#clock"), ($("#time").ariaValueText = `${(now / 1000).toFixed(1)} s`));
   for (const row of $("#runs").children) {
     const run = row.item;
-    const { level, unit, window } = algorithmOf(run);
+    const { level, unit, window, previous, working } = algorithmOf(run);
     const full = level(run.used[now / frame], run.capacity);
-    fill(row, { state: `${full} ${unit}` });
+    fill(row, { state: `${full} ${unit}`, working: working?.(run, now) ?? "" });
     [...$(".tank", row).children].forEach((cell, i) => cell.classList.toggle("full", i < full));
     $(".now", row).setAttribute("transform", `translate(${now})`);
     $(".window", row)?.setAttribute("x", window(now));
+    $(".previous", row)?.setAttribute("x", previous(now));
+    $(".previous", row)?.setAttribute("fill-opacity", 0.3 * previousWeight(now));
   }
 }
 
@@ -138,7 +153,7 @@ let player = null;
 
 function togglePlay() {
   clearInterval(player);
-  player = player ? null : setInterval(() => seek(($("#time").valueAsNumber + frame) % (span + frame)), frame / 2);
+  player = player ? null : setInterval(() => seek(($("#time").valueAsNumber + frame) % span), frame / 2);
   setText($("#play"), player ? "Pause" : "Play");
 }
 

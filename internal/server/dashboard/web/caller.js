@@ -1,93 +1,83 @@
-// One caller's usage, and the overrides, through the admin API.
+// One caller: where it stands under each rule, its history, and what can be done to it.
 
-import { $, call, fill, moment, number, setText, showRows } from "./page.js";
+import { change, onChange, under } from "./changes.js";
+import { showHistory } from "./history.js";
+import { $, amount, call, fill, latestCall, moment, setText, showRows } from "./page.js";
 
-const mostOverrides = 50;
-const identify = ({ rule, id }) => `${id} ${rule}`;
-
+const ask = latestCall();
 let caller = null; // as the admin API names one
-let refusedUnder; // the limit of its last refusal, if it was chosen from the list
 
-export async function openCaller(named, limit) {
+function open(named, label) {
   caller = named;
-  refusedUnder = limit;
-  say("");
-  $("#usage").replaceChildren();
-  await refreshCaller();
-  if (named.id) $("#caller-title").focus();
+  $("#answer").hidden = $("#close").hidden = !named;
+  for (const part of ["#usage", "#usage-note"]) $(part).replaceChildren();
+  $("#caller").scrollIntoView({ block: "nearest" });
+  showHistory(named ? [named] : []);
+  setText($("#block button"), `Block ${under(named?.rule)}`);
+  onChange($("#block"), (fields) => change("v1/overrides", { ...named, ...fields, limit: "blocked" }, `Blocked ${label} ${under(named.rule)}.`));
+  refreshCaller();
+}
+
+// showCallers lists callers, each of which opens when chosen. describe gives a row's texts, and its bar's share of 1.
+export function showCallers(list, callers, describe) {
+  showRows(list, "caller-row", callers, ({ rule, id }) => `${id} ${rule}`, (row, listed) => {
+    const { rule, id, key } = listed;
+    const { share, ...texts } = describe(listed, callers[0]);
+    fill(row, { key, ...texts });
+    $("i", row).style.width = `${Math.min(100, 100 * share)}%`;
+    $("button", row).onclick = async () => {
+      // A node knows an id only once it has seen the key. One that is listed in the clear can be told to it.
+      await call("v1/usage", { rule, key: [key] }).catch(() => {});
+      $("#who").value = "";
+      $("#caller").focus();
+      open({ rule, id }, key);
+    };
+  });
 }
 
 export async function refreshCaller() {
   const asked = caller;
-  if (!asked) return;
-  const { usage, warning, message } = await call("v1/usage", asked).catch((error) => error);
-  if (asked !== caller) return;
-  if (message && $("#usage li")) return setText($("#usage-note"), `Out of date: ${message}`);
-  if (!usage?.length) {
-    caller = null;
-    say(message ?? "No rule has a key that these attributes make up.", true);
-  }
-  setText($("#usage-note"), warning ?? otherLimitNote(usage?.[0]));
-  showRows($("#usage"), "usage-row", usage ?? [], identify, (row, standing) => showStanding(row, standing, asked));
+  const answer = asked && await ask("v1/usage", asked);
+  if (!answer || asked !== caller) return;
+  const { usage = [], warning = "", message } = answer;
+  const note = $("#usage-note");
+  note.classList.toggle("bad", !usage.length);
+  if (message) return setText(note, $("#usage li") ? `Out of date: ${message}` : message);
+  setText(note, usage.length ? warning : "No rule has a key that these attributes make up.");
+  const refusedFirst = usage.toSorted((a, b) => b.refused - a.refused);
+  showRows($("#usage"), "usage-row", refusedFirst, ({ rule, id }) => `${id} ${rule}`, showStanding);
+  if (!asked.id) showHistory(usage);
 }
 
-// A key alone may not tell the plan that the caller's requests had.
-function otherLimitNote(standing) {
-  if (!standing || !refusedUnder || standing.override || standing.limit === refusedUnder) return "";
-  return `It was last refused under ${refusedUnder}. If that comes from its plan, look it up with plan=… as well.`;
+function figures({ limit, used, capacity, remaining, cost, refused, retry_after_ms, reset_after_ms, no_count }) {
+  const units = (n) => amount(n, limit.startsWith("$"));
+  return [
+    capacity && !no_count && `${units(used)} of ${units(capacity)} used, ${units(remaining)} left`,
+    cost > 1 && `a request costs ${units(cost)}`,
+    refused && retry_after_ms && `Retry-After: ${Math.ceil(retry_after_ms / 1000)}`,
+    !refused && reset_after_ms && `whole again ${moment(Date.now() + reset_after_ms)}`,
+  ].filter(Boolean).join(" · ");
 }
 
-const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 6 });
-const amount = (units, limit) => (limit.startsWith("$") ? dollars.format(units / 1e6) : number(units));
-
-function showStanding(row, { rule, key, limit, source, status, used, capacity, refused }, asked) {
-  fill(row, { key, about: `${rule || "every rule"} · ${limit} · ${source}`, standing: (capacity ? `${amount(used, limit)} of ${amount(capacity, limit)} used · ` : "") + status });
-  $("i", row).className = refused ? "refused" : "admitted";
+function showStanding(row, standing) {
+  const { rule, id, key, limit, source, status, used, capacity, refused } = standing;
+  const about = [rule || "every rule", limit, source].filter(Boolean).join(" · ");
+  fill(row, { key, about, standing: status, figures: figures(standing) });
+  row.className = refused ? "refused" : "admitted";
   $("i", row).style.width = `${capacity ? Math.min(100, (100 * used) / capacity) : refused * 100}%`;
 
-  const target = { ...asked, rule };
-  $(".reset", row).onclick = () => change("v1/reset", target, `Reset ${key} under ${rule}.`);
-  $("form", row).onsubmit = (event) => {
-    event.preventDefault();
-    const fields = Object.fromEntries(new FormData(event.target));
-    change("v1/overrides", { ...target, limit: fields.limit, for: fields.for || undefined }, `${key} now has ${fields.limit} under ${rule}.`);
-  };
+  $(".reset", row).hidden = $("details", row).hidden = !rule || !id;
+  $(".reset", row).onclick = () => change("v1/reset", { rule, id }, `Reset ${key} ${under(rule)}.`);
+  onChange($("form", row), (fields) => change("v1/overrides", { rule, id, ...fields }, `Gave ${key} ${fields.limit} ${under(rule)}.`));
 }
 
-export async function refreshOverrides() {
-  const { overrides, warning, message } = await call("v1/overrides").catch((error) => error);
-  if (!overrides) return setText($("#overrides-note"), `could not be read: ${message}`);
-  setText($("#overrides-note"), warning ?? (overrides.length > mostOverrides ? `the newest ${mostOverrides} of ${number(overrides.length)}` : ""));
-  const newest = overrides.toSorted((a, b) => Date.parse(b.created) - Date.parse(a.created)).slice(0, mostOverrides);
-  showRows($("#overrides"), "override-row", newest, identify, (row, { rule, id, key, limit, expires, note }) => {
-    const under = rule || "every rule";
-    fill(row, { key, about: `${under} · ${limit} · ${expires ? `until ${moment(expires)}` : "no end"}${note ? ` · ${note}` : ""}` });
-    const button = $("button", row);
-    button.ariaLabel = `Remove the override of ${key} under ${under}`;
-    button.onclick = () => change("v1/overrides/remove", { rule, id }, `Removed the override of ${key} under ${under}.`);
-  });
-}
-
-async function change(path, body, done) {
-  try {
-    await call(path, body);
-    say(done);
-  } catch (error) {
-    say(error.message, true);
-  }
-  await Promise.all([refreshCaller(), refreshOverrides()]);
-}
-
-function say(text, bad = false) {
-  setText($("#outcome"), text);
-  $("#outcome").classList.toggle("bad", bad);
-  if (text) $("#outcome").scrollIntoView({ block: "nearest" });
-}
-
-// A value runs up to the next name=, so it may have spaces in it.
 $("#lookup").onsubmit = (event) => {
   event.preventDefault();
-  const pairs = $("#who").value.trim().split(/\s+(?=[\w.-]+=[^=\s])/).map((pair) => pair.match(/^([^=\s]+)\s*=\s*(.+)$/)?.slice(1));
-  if (pairs.includes(undefined)) return say("Write each attribute as name=value, such as ip=203.0.113.9.", true);
-  openCaller({ attributes: Object.fromEntries(pairs) });
+  open({ caller: $("#who").value }, "this caller"); // what was typed may be a secret
 };
+$("#close").onclick = () => {
+  open(null);
+  $("#lookup").reset();
+  $("#who").focus();
+};
+document.addEventListener("changed", refreshCaller);

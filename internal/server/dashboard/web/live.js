@@ -1,35 +1,49 @@
 // The live page: asks the server once a second, and shows traffic, rules, refused callers and health.
 
-import { openCaller, refreshCaller, refreshOverrides } from "./caller.js";
-import { drawStack, showTraffic, sum } from "./chart.js";
-import { $, call, counted, fill, moment, number, setText, showRows } from "./page.js";
+import { refreshCaller, showCallers } from "./caller.js";
+import { drawStack, outcomes, showTraffic, sum } from "./chart.js";
+import { refreshFleet } from "./fleet.js";
+import { refreshHistory } from "./history.js";
+import { refreshBlocks, refreshOverrides } from "./listings.js";
+import { $, chosenRule, counted, fill, latestCall, moment, number, setText, showRows } from "./page.js";
 
+const ask = latestCall();
 const mostRows = 200;
 let rows = 8;
 let paused = false;
-let asked = 0;
 
-const chartedRule = () => new URLSearchParams(location.hash.slice(1)).get("rule") ?? "";
+// A browser keeps a call waiting while it asks for a new login. A call without credentials gets the 401 at once.
+async function wantsLogin() {
+  const response = await fetch(new URL("live", location.href), { credentials: "omit", signal: AbortSignal.timeout(1000) })
+    .catch(() => null);
+  return response?.status === 401;
+}
+
+async function trouble(error) {
+  const { name, status, message } = error;
+  if (status === 401 || (name === "TimeoutError" && await wantsLogin())) return "Weir no longer accepts this page's token. Reload the page, and give the new one.";
+  return status ? `Weir answers with an error: ${message}.` : `Weir is not answering (${message}); still trying.`;
+}
 
 async function refresh() {
-  const turn = ++asked;
-  const query = new URLSearchParams({ rule: chartedRule(), search: $("#search").value, rows: String(rows) });
-  const live = await call(`live?${query}`).catch((error) => error);
-  if (turn !== asked) return;
+  const query = new URLSearchParams({ rule: chosenRule(), search: $("#search").value, rows: String(rows) });
+  const live = await ask(`live?${query}`);
+  if (!live) return;
   document.body.classList.toggle("stale", live instanceof Error);
-  if (live instanceof Error) return setText($("#alerts"), `Weir is not answering (${live.message}). These figures are old; still trying.`);
+  if (live instanceof Error) return setText($("#alerts"), `${await trouble(live)} These figures are old.`);
 
   setText($("#charted"), live.rule ? `Rule ${live.rule}` : "All requests");
   $("#all").hidden = !live.rule;
   showTraffic(live.series);
   showRules(live);
-  showRefused(live.callers);
+  showCallers($("#refused"), live.callers, byRefusals);
+  $("#who").placeholder = live.example;
   showHealth(live.health);
 }
 
 function showRules({ rules, rule: charted, matching }) {
   showRows($("#rules"), "rule-row", rules, (rule) => rule.name, (row, rule) => {
-    const refused = rule.counts.at(-1);
+    const refused = rule.counts[outcomes.indexOf("refused")];
     const passed = sum(rule.counts) - refused;
     const about = `${rule.limit}${rule.key.length ? ` by ${rule.key.join(", ")}` : ""}${rule.action === "reject" ? "" : ` · ${rule.action}`}`;
     fill(row, { name: rule.name, about, passed: number(passed), count: number(refused) });
@@ -51,13 +65,7 @@ function chartRule(rule) {
   $("#traffic").scrollIntoView({ block: "nearest" });
 }
 
-function showRefused(callers) {
-  showRows($("#refused"), "caller-row", callers, ({ rule, id }) => `${id} ${rule}`, (row, { rule, id, key, limit, refusals }) => {
-    fill(row, { key, about: `${rule} · ${limit}`, count: number(refusals) });
-    $("i", row).style.width = `${(100 * refusals) / callers[0].refusals}%`;
-    $("button", row).onclick = () => openCaller({ rule, id }, limit);
-  });
-}
+const byRefusals = ({ rule, limit, refusals }, first) => ({ about: `${rule} · ${limit}`, count: number(refusals), share: refusals / first.refusals });
 
 function sharedStore({ store, store_error, degraded, round_trip_ms }) {
   const name = { redis: "Redis", postgres: "PostgreSQL" }[store];
@@ -84,7 +92,7 @@ function showHealth(health) {
 $("#search").oninput = onhashchange = refresh;
 $("#all").onclick = () => {
   chartRule("");
-  $("#chart").focus();
+  $("#traffic .chart").focus();
 };
 $("#more").onclick = () => {
   rows = Math.min(rows * 5, mostRows);
@@ -96,13 +104,15 @@ $("#pause").onclick = () => {
 };
 
 // Each part repeats by itself, so that a slow store does not stop the charts.
-async function repeat(task, milliseconds) {
+// It rests for longer by ten times what it took, up to most, so that an open page is no burden on a large store.
+async function repeat(task, least, most = least) {
+  const began = performance.now();
   try {
     if (!paused && !document.hidden) await task();
   } finally {
-    setTimeout(repeat, milliseconds, task, milliseconds);
+    setTimeout(repeat, Math.min(least + 10 * (performance.now() - began), most), task, least, most);
   }
 }
 repeat(refresh, 1000);
 repeat(refreshCaller, 2000);
-repeat(refreshOverrides, 3000);
+for (const task of [refreshBlocks, refreshOverrides, refreshFleet, refreshHistory]) repeat(task, 3000, 60_000);

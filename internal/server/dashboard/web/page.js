@@ -47,7 +47,7 @@ export function showRows(list, template, items, identify, update) {
   }
 }
 
-// call fetches JSON, by POST if there is a body. Its error has the server's reason.
+// call fetches JSON, by POST if there is a body. Its error has the server's reason and status.
 export async function call(path, body) {
   // Unlike the document's own URL, location.href has no user and password, which fetch rejects.
   const response = await fetch(new URL(path, location.href), {
@@ -55,13 +55,31 @@ export async function call(path, body) {
     ...(body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) }),
   });
   const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(answer.detail ?? `status ${response.status}`);
+  if (!response.ok) throw Object.assign(new Error(answer.detail ?? `status ${response.status}`), { status: response.status });
   return answer;
 }
+
+// latestCall returns a call that gives its error rather than throws it, and gives nothing if a later one was begun.
+export function latestCall() {
+  let begun = 0;
+  return async (path, body) => {
+    const turn = ++begun;
+    const answer = await call(path, body).catch((error) => error);
+    return turn === begun ? answer : undefined;
+  };
+}
+
+// chosenRule is the rule that the page's address names, or "".
+export const chosenRule = () => new URLSearchParams(location.hash.slice(1)).get("rule") ?? "";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const number = (n) => (n < 100_000 ? n.toLocaleString("en", { maximumFractionDigits: 1 }) : compact.format(n));
+
+const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 6 });
+
+// amount gives units of a limit. Those of money are millionths of a dollar.
+export const amount = (units, money) => (money ? dollars.format(units / 1e6) : number(units));
 
 export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
