@@ -19,8 +19,6 @@ type demand struct {
 	Other     int64 `json:"other"`
 }
 
-func (d demand) total() int64 { return d.Protected + d.Other }
-
 func (d *demand) add(r *Row, bytes int) {
 	if r.protected() || r.isLeftOut() {
 		d.Protected += int64(bytes)
