@@ -67,6 +67,7 @@ func (n *node) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		n.metrics.Follow(n.policies), weirprom.MemoryStore(n.stores.memory), weirprom.Reloads(n.reloads),
+		droppedAlerts, alertFailures, droppedDecisions,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	if n.stores.remote != nil {

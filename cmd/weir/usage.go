@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/internal/server/admin"
 )
 
@@ -29,7 +30,7 @@ func usageRows(answer admin.Answer) [][]string {
 			used = limit.Amount(u.Used) + " of " + limit.Amount(u.Capacity)
 		}
 		if u.ResetAfterMS > 0 {
-			whole = admin.Wait(time.Duration(u.ResetAfterMS) * time.Millisecond)
+			whole = roundup.Words(time.Duration(u.ResetAfterMS) * time.Millisecond)
 		}
 		if u.Override != nil && !u.Override.Expires.IsZero() && u.Override.Limit.String() == u.Limit {
 			source += " until " + u.Override.Expires.Format(time.RFC3339)

@@ -114,7 +114,7 @@ func (a *Answer) Explanation() string {
 	if a.RetryAfter > 2*day {
 		text += fmt.Sprintf("; try again in %d days", (a.RetryAfter+day-1)/day)
 	} else if a.RetryAfter > 0 {
-		text += fmt.Sprintf("; try again in %v", time.Duration(roundup.RetrySeconds(a.RetryAfter))*time.Second)
+		text += "; try again in " + roundup.Words(a.RetryAfter)
 	}
 	return text
 }

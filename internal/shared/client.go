@@ -62,7 +62,7 @@ func (c *Client) Take(d *Deadline, ops []Op) error {
 			op.lease.askForSlice(op)
 		}
 	}
-	c.decisions.Add(1)
+	c.countDecision(ops)
 	sent := clock.System()
 	err := c.apply(d.context(c, ops, sent), ops)
 	for i := range ops {
@@ -89,6 +89,22 @@ func (c *Client) Take(d *Deadline, ops []Op) error {
 		ops[0].topUpFromLease()
 	}
 	return err
+}
+
+// isPeek reports whether Takes only look, as an operator's lookup does. That is no decision, and no fallback.
+func isPeek(ops []Op) bool {
+	for i := range ops {
+		if !ops[i].Dry {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Client) countDecision(ops []Op) {
+	if !isPeek(ops) {
+		c.decisions.Add(1)
+	}
 }
 
 // Adjust applies ops that follow up Takes, each where its Take was answered, and may reorder them.

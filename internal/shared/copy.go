@@ -49,7 +49,7 @@ func (r *Rule) keepsCopy() bool { return r.copy != nil && (r.periodic || r.OnErr
 // TakeLocally answers Takes of periodic rules from the local copy, as one step, and queues their charges.
 // Those whose syncs are failing follow their failure modes.
 func (c *Client) TakeLocally(ops []Op) error {
-	c.decisions.Add(1)
+	c.countDecision(ops)
 	return c.takeLocally(ops, nil)
 }
 

@@ -2,6 +2,7 @@ package shared
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -28,7 +29,9 @@ func (c *Client) CountFallback() {
 // takeInOutage answers Takes on the local copy, by its rule's failure mode for each that has a failure.
 // callErr is the error of the call that had these very ops, if there was one. It needs the keys' locks.
 func (c *Client) takeInOutage(ops []Op, failures []error, callErr error) error {
-	c.CountFallback()
+	if !isPeek(ops) {
+		c.CountFallback()
+	}
 	// One step is on the copy of each op. After those comes one on the count of each fallback limit.
 	steps := append(make([]Op, 0, 4), ops...)
 	for i := range ops {
@@ -175,11 +178,13 @@ func (c *Client) reset(op Op) error {
 	lock.Lock()
 	resume := q.holdBack(op.Name, op.Key)
 	lock.Unlock()
-	err := c.Call([]Op{op})
+	err := settleDoubt(c.Call([]Op{op}))
 	lock.Lock()
 	defer lock.Unlock()
 	resume()
-	if err != nil {
+	if errors.Is(err, store.ErrNotApplied) {
+		return fmt.Errorf("%w (%w)", Unavailable(op.Name, err), store.ErrNotApplied)
+	} else if err != nil {
 		return Unavailable(op.Name, err)
 	}
 	for _, q := range c.queues.Range {
@@ -190,4 +195,24 @@ func (c *Client) reset(op Op) error {
 		_ = applyInMemory([]Op{op}) // a reset cannot fail
 	}
 	return nil
+}
+
+// askTimeout is how long a reset waits to hear whether a call that failed has run.
+const askTimeout = 250 * time.Millisecond
+
+// settleDoubt returns nil if the call that failed with err ran after all, and marks err if it never will.
+func settleDoubt(err error) error {
+	doubt, canAsk := errors.AsType[store.InDoubt](err)
+	if !canAsk {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	switch ran, unanswered := doubt.Applied(ctx); {
+	case unanswered != nil:
+		return err
+	case ran:
+		return nil
+	}
+	return fmt.Errorf("%w: %w", store.ErrNotApplied, err)
 }

@@ -2,41 +2,11 @@ package admin
 
 import (
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/roundup"
 	"github.com/weir/weir/policy"
 )
-
-// Wait returns a length of time as people say it: "45 s", "1 h 5 min", "2 days 3 h" or "29 days".
-// Under a week it is rounded up, and from then on to the nearest day.
-func Wait(d time.Duration) string {
-	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
-	s := roundup.Seconds(d)
-	switch {
-	case s >= 7*day:
-		s = (s + day/2) / day * day
-	case s > day:
-		s = (s + hour - 1) / hour * hour
-	case s > hour:
-		s = (s + minute - 1) / minute * minute
-	}
-	var words []string
-	for _, part := range []struct {
-		n    int64
-		unit string
-	}{{s / day, "days"}, {s % day / hour, "h"}, {s % hour / minute, "min"}, {s % minute, "s"}} {
-		switch {
-		case part.n == 1 && part.unit == "days":
-			words = append(words, "1 day")
-		case part.n > 0 || s == 0 && part.unit == "s":
-			words = append(words, fmt.Sprint(part.n, " ", part.unit))
-		}
-	}
-	return strings.Join(words, " ")
-}
 
 // status says in words what the caller's next request would meet.
 func status(in *policy.Inspection) string {
@@ -87,7 +57,7 @@ func refusal(s *policy.Standing, in *policy.Inspection) string {
 	case algorithm == weir.AlgoBlocked:
 		return outcome + ": blocked by " + in.Source
 	case in.Paused > 0:
-		return outcome + ": went over the limit, and block_for lasts another " + Wait(in.Paused)
+		return outcome + ": went over the limit, and block_for lasts another " + roundup.Words(in.Paused)
 	case s.Cost > s.Limit.Capacity():
 		return fmt.Sprintf("%s: a cost of %s never fits this limit", outcome, s.Limit.Amount(s.Cost))
 	case left >= max(s.Cost, 1):
@@ -98,7 +68,7 @@ func refusal(s *policy.Standing, in *policy.Inspection) string {
 		return outcome + ": every slot is in use"
 	case left > 0:
 		return fmt.Sprintf("%s: it costs %s, with %s left; retry in %s",
-			outcome, s.Limit.Amount(s.Cost), s.Limit.Amount(left), Wait(s.RetryAfter))
+			outcome, s.Limit.Amount(s.Cost), s.Limit.Amount(left), roundup.Words(s.RetryAfter))
 	}
-	return outcome + ": the budget is spent; retry in " + Wait(s.RetryAfter)
+	return outcome + ": the budget is spent; retry in " + roundup.Words(s.RetryAfter)
 }

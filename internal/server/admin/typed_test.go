@@ -5,7 +5,6 @@ import (
 	"maps"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 )
 
@@ -50,15 +49,4 @@ func FuzzAQuotedValueIsReadWhole(f *testing.F) {
 			t.Errorf("got %q, %v", got, err)
 		}
 	})
-}
-
-func TestWaitsReadAsPeopleSayThem(t *testing.T) {
-	for text, want := range map[string]string{
-		"0s": "0 s", "1ms": "1 s", "59.5s": "1 min", "14m59s": "14 min 59 s", "1h4m1s": "1 h 5 min",
-		"23h59m30s": "1 day", "50h1m": "2 days 3 h", "703h56m18s": "29 days",
-	} {
-		if d, _ := time.ParseDuration(text); Wait(d) != want {
-			t.Errorf("%s reads %q, want %q", text, Wait(d), want)
-		}
-	}
 }
