@@ -146,8 +146,8 @@ func TestCallersInChromium(t *testing.T) {
 	enter(p, "#who", "user=grace"+kb.Enter)
 	enter(p, "#block input", "<i>abuse"+kb.Enter)
 	awaitText(p, "#blocks", "<i>abuse")
-	if status, _ := request(t, s, "user", "grace"); status != http.StatusForbidden || !p.Shows("#undo") {
-		t.Errorf("a blocked caller gets %d; Undo is on the screen: %v", status, p.Shows("#undo"))
+	if n := check(t, s, 1, "user", "grace"); n != 0 || !p.Shows("#undo") {
+		t.Errorf("%d admitted under a block; Undo is on the screen: %v", n, p.Shows("#undo"))
 	}
 	p.Screenshot("blocked")
 	p.Click("#undo")
@@ -158,7 +158,8 @@ func TestCallersInChromium(t *testing.T) {
 
 	t.Log("a double click removes one override, and old ones can be found")
 	for i := range 60 {
-		post(t, s.Admin+"/v1/overrides", map[string]any{"rule": "exports", "key": []string{fmt.Sprintf("t%02d", i)}, "limit": "blocked"})
+		key := []string{fmt.Sprintf("user-%02d", i)}
+		post(t, s.Admin+"/v1/overrides", map[string]any{"rule": "stricter", "key": key, "limit": "9/hour"})
 	}
 	awaitText(p, "#overrides .pager", "1 to 10 of 60")
 	p.Click("#overrides li button", 300*time.Millisecond)
@@ -167,13 +168,11 @@ func TestCallersInChromium(t *testing.T) {
 	awaitText(p, "#overrides .pager", "1 to 10 of 60")
 	p.Click("#overrides .older")
 	awaitText(p, "#overrides .pager", "11 to 20 of 60")
-	enter(p, "#overrides input", "t00")
+	enter(p, "#overrides input", "user-00")
 	p.Await(`document.querySelectorAll("#overrides li").length === 1`)
-	awaitText(p, "#overrides li", "t00")
+	awaitText(p, "#overrides li", "user-00")
 
 	t.Log("a ban is lifted")
-	enter(p, "#blocks input", "login")
-	p.Await(`document.querySelectorAll("#blocks li").length === 1`)
 	p.Click("#blocks li button")
 	p.Await(`!document.querySelector("#blocks li")`)
 	if check(t, s, 1, "account", "ada") != 1 {

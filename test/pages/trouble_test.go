@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp/kb"
+
 	"github.com/weir/weir/internal/testing/redistest"
 	"github.com/weir/weir/internal/testing/weirtest"
 	"github.com/weir/weir/test/internal/browsertest"
@@ -26,6 +28,12 @@ func TestTroubleInChromium(t *testing.T) {
 		}
 	}
 	awaitText(p, "#totals .unavailable b", "3")
+
+	enter(p, "#who", "user=ada"+kb.Enter)
+	awaitText(p, "#usage-note", "store")
+	if n := browsertest.Eval[int](p, `fetch(new URL("live", location.href)).then(r => r.json()).then(l => l.health.fallbacks)`); n != 3 {
+		t.Errorf("%d decisions were made without the store; want 3, and none for the lookup", n)
+	}
 
 	s.Kill()
 	awaitText(p, "#alerts", "not answering")

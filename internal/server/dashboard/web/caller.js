@@ -13,6 +13,7 @@ function open(named, label) {
   for (const part of ["#usage", "#usage-note"]) $(part).replaceChildren();
   $("#caller").scrollIntoView({ block: "nearest" });
   showHistory(named ? [named] : []);
+  $("#block").reset();
   setText($("#block button"), `Block ${under(named?.rule)}`);
   onChange($("#block"), (fields) => change("v1/overrides", { ...named, ...fields, limit: "blocked" }, `Blocked ${label} ${under(named.rule)}.`));
   refreshCaller();

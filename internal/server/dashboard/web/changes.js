@@ -27,7 +27,7 @@ const lifetimes = { "15 minutes": "15min", "1 hour": "1h", "1 day": "24h", "1 we
 // onChange offers the lifetimes in a form, and gives its fields to submit.
 export function onChange(form, submit) {
   const choice = $("select", form);
-  if (!choice.length) choice.append(...Object.entries(lifetimes).map(([text, span]) => new Option(text, span, false, span === "1h")));
+  if (!choice.length) choice.append(...Object.entries(lifetimes).map(([text, span]) => new Option(text, span, span === "1h", span === "1h")));
   form.onsubmit = (event) => {
     event.preventDefault();
     submit(Object.fromEntries(new FormData(form)));
