@@ -14,6 +14,8 @@ import (
 	"github.com/weir/weir"
 )
 
+// countsFile is a snapshot. Its frames are described in internal/table/snapshot.go, and its records
+// in snapshot_shard.go beside that.
 const countsFile = "counts"
 
 // saveEvery leaves a second for the writing, so that a snapshot is never over 10 s old.

@@ -32,6 +32,13 @@ const (
 	maxRecent       = 1024
 )
 
+// savedOverrides is the content of overridesFile:
+//
+//	{"version": 1, "overrides": [{"rule": "api", "key": "42", "id": "c0dctApWjo2ooEXO0RATfg",
+//	  "limit": "500/hour", "created": "2027-01-02T03:00:00Z", "expires": "2027-01-09T03:00:00Z"}]}
+//
+// id is the first 128 bits of the key's SHA-256, in base64url. key is only a label, with secrets masked.
+// expires is absent if the override has no end. In the journal, an entry with no limit is a removal.
 type savedOverrides struct {
 	Version   int              `json:"version"`
 	Overrides []override.Entry `json:"overrides"`

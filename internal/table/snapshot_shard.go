@@ -12,6 +12,10 @@ import (
 
 // A snapshot of a shard is a run of records: a kind, a ref's id (uvarint), a fingerprint
 // (uint64, little-endian), the state's end, and the numbers of its kind (all uvarints).
+// Refs count from 0, in the order of their frames. Times are microseconds since the Unix epoch.
+// A fingerprint is XXH3-64 of the key, seeded with XXH3-64 of the rule's name under the snapshot's seed.
+// A key has a windowRecord for each window that it is counted under. A log's ref is that of the
+// longest period that it has entries of.
 const (
 	bucketRecord = 'B' // the remainder
 	windowRecord = 'W' // the last charge's time, the count, the previous count

@@ -75,6 +75,9 @@ func save(t *testing.T, text string) (path string) {
 		"policy.yaml":  text,
 		"clients.yaml": "- {key: k1, id: acme, plan: pro}\n",
 		"secret.txt":   strings.Repeat("s", 32),
+		"office.txt":   "",
+		"drop.txt":     "",
+		"tor.txt":      "",
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
