@@ -37,6 +37,9 @@ func WithObserver(observer Observer) Option {
 // Policy returns the policy that gave v.
 func (v *Verdict) Policy() *Policy { return v.policy }
 
+// Charged returns what an admitted request asked of the i-th of Limits: its Cost, or 0 for a part that only peeked.
+func (v *Verdict) Charged(i int) int64 { return v.batch.Check(i).Cost }
+
 // Limiter returns the limiter under which c.Key was charged.
 func (c Correction) Limiter() *weir.Limiter { return c.Policy.byName[c.Rule].overridable.With(c.Limit) }
 
@@ -63,6 +66,7 @@ func (p *Policy) judgeObserved(ctx context.Context, v *Verdict, req *Request) er
 	if timed != 0 {
 		took = max(time.Since(epoch)-began, 1)
 	}
+	v.observed = err == nil
 	v.held = err == nil && v.charged && v.leavesHold()
 	for i := range p.observers {
 		o := &p.observers[i]

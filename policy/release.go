@@ -57,5 +57,5 @@ func (v *Verdict) reset() {
 	v.Limits, v.Skipped, v.needed, v.MissingCosts = v.Limits[:0], v.Skipped[:0], v.needed[:0], v.MissingCosts[:0]
 	v.shadowsSkipped = v.shadowsSkipped[:0]
 	v.policy, v.Upstream, v.SetHeaders, v.Unidentified, v.ticket = nil, "", nil, false, ""
-	v.settles, v.reported, v.held = false, false, false
+	v.settles, v.reported, v.held, v.observed = false, false, false, false
 }

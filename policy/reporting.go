@@ -84,10 +84,10 @@ func (v *Verdict) reportCorrection(i int, change int64) {
 	}
 }
 
-// reportCancel tells the observers that v's charges have been given back, if they still stood.
+// reportCancel tells the observers that v's charges have been given back, if they still stood and were told of.
 func (v *Verdict) reportCancel() {
-	if v.charged {
-		v.charged = false
+	if v.charged && v.observed {
 		v.reportCorrections(func(int) int64 { return 0 })
 	}
+	v.charged = false
 }

@@ -55,6 +55,7 @@ type Verdict struct {
 	shadowsSkipped []string // as Skipped, but not for the client
 	// For settling.
 	charged  bool // admitted, by no peek, under some rule
+	observed bool // the observers have heard that it was decided
 	held     bool // observers have heard of its hold, and not of the end
 	settles  bool // a rule that applied has Settle or RefundIf
 	reported bool // SetCost was called

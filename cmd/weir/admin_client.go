@@ -43,20 +43,31 @@ func (f *adminClient) base() (*url.URL, error) {
 	return u, nil
 }
 
-// ask posts body to a path, or gets the path if body is nil.
-func (f *adminClient) ask(path string, body *admin.Request) (answer admin.Answer, err error) {
+var errNotAdmin = errors.New("the answer is cut short, or is not the admin API's; is --admin right?")
+
+// ask calls a route that gives an [admin.Answer].
+func (f *adminClient) ask(path string, body *admin.Request) (a admin.Answer, err error) {
+	err = call(f, path, body, &a, 30*time.Second)
+	if err == nil && a.Usage == nil && a.Reset == nil && a.Overrides == nil && a.Removed == nil && a.Blocks == nil {
+		err = errNotAdmin
+	}
+	return a, err
+}
+
+// call posts body to a path, or gets the path if body is nil.
+func call[Request, Answer any](f *adminClient, path string, body *Request, answer *Answer, timeout time.Duration) error {
 	base, err := f.base()
 	if err != nil {
-		return answer, err
+		return err
 	}
 	method, payload := http.MethodGet, []byte(nil)
 	if body != nil {
 		method = http.MethodPost
-		payload, _ = json.Marshal(body, jsontext.AllowInvalidUTF8(true)) // it is all strings
+		payload, _ = json.Marshal(body, jsontext.AllowInvalidUTF8(true)) // it is all strings and numbers
 	}
 	request, err := http.NewRequest(method, base.JoinPath(path).String(), bytes.NewReader(payload))
 	if err != nil {
-		return answer, err
+		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if f.AdminToken != "" {
@@ -66,38 +77,36 @@ func (f *adminClient) ask(path string, body *admin.Request) (answer admin.Answer
 	if f.AdminCA != "" {
 		config.RootCAs, err = tlsfile.ReadAuthorities(f.AdminCA)
 		if err != nil {
-			return answer, fmt.Errorf("--admin-ca: %w", err)
+			return fmt.Errorf("--admin-ca: %w", err)
 		}
 	}
 	client := http.Client{ // no proxy or redirect gets the token and the keys
-		Transport: &http.Transport{TLSClientConfig: config}, Timeout: 30 * time.Second,
+		Transport: &http.Transport{TLSClientConfig: config}, Timeout: timeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return answer, fmt.Errorf("no answer from the admin listener; is weir serve running, and is --admin right? %w", err)
+		return fmt.Errorf("no answer from the admin listener; is weir serve running, and is --admin right? %w", err)
 	}
 	defer response.Body.Close()
-	return answer, readAnswer(response, &answer)
+	return readAnswer(response, answer)
 }
 
-func readAnswer(response *http.Response, a *admin.Answer) error {
+func readAnswer[Answer any](response *http.Response, answer *Answer) error {
+	switch response.StatusCode {
+	case http.StatusOK:
+		if json.UnmarshalRead(response.Body, answer) != nil {
+			return errNotAdmin
+		}
+		return nil
+	case http.StatusUnauthorized:
+		return errors.New("the admin token is missing or wrong; set WEIR_ADMIN_TOKEN (--admin-token)")
+	}
 	var problem struct {
 		Detail string `json:"detail"`
 	}
-	switch response.StatusCode {
-	case http.StatusOK:
-		err := json.UnmarshalRead(response.Body, a)
-		if err == nil && (a.Usage != nil || a.Reset != nil || a.Overrides != nil || a.Removed != nil || a.Blocks != nil) {
-			return nil
-		}
-	case http.StatusUnauthorized:
-		return errors.New("the admin token is missing or wrong; set WEIR_ADMIN_TOKEN (--admin-token)")
-	default:
-		_ = json.UnmarshalRead(response.Body, &problem) // on failure it has no detail
-	}
-	if problem.Detail == "" {
-		problem.Detail = "the answer (" + response.Status + ") is not the admin API's; is --admin right?"
+	if json.UnmarshalRead(response.Body, &problem) != nil || problem.Detail == "" {
+		return errors.New("the answer (" + response.Status + ") is not the admin API's; is --admin right?")
 	}
 	return errors.New(printable(problem.Detail))
 }

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"bytes"
-	"crypto/tls"
 	"encoding/csv"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
 	"strconv"
@@ -18,7 +15,6 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server/admin"
-	"github.com/weir/weir/internal/tlsfile"
 )
 
 type listFlags struct {
@@ -50,54 +46,18 @@ func (c *usageCommand) list() error {
 	} else if c.CSV && c.Top == 0 {
 		request.Top = -1
 	}
-	answer, err := c.askHistory(path, request)
-	switch {
+	var answer admin.HistoryAnswer
+	switch err := call(&c.adminClient, path, &request, &answer, 5*time.Minute); {
 	case err != nil:
 		return err
+	case answer.Rules == nil:
+		return errNotAdmin
 	case len(answer.Rules) == 0:
 		return errors.New("no rule keeps a history; add `history: 30d` to one in the policy")
 	case c.namesCaller() && len(answer.Series) == 0:
 		return fmt.Errorf("no rule that counts this caller keeps a history; those that do are %s", strings.Join(answer.Rules, ", "))
 	}
 	return c.printHistory(answer)
-}
-
-func (f *adminClient) askHistory(path string, body admin.HistoryRequest) (answer admin.HistoryAnswer, err error) {
-	base, err := f.base()
-	if err != nil {
-		return answer, err
-	}
-	payload, _ := json.Marshal(body, jsontext.AllowInvalidUTF8(true)) // it is all strings and numbers
-	request, err := http.NewRequest(http.MethodPost, base.JoinPath(path).String(), bytes.NewReader(payload))
-	if err != nil {
-		return answer, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if f.AdminToken != "" {
-		request.Header.Set("Authorization", "Bearer "+string(f.AdminToken))
-	}
-	config := &tls.Config{}
-	if f.AdminCA != "" {
-		if config.RootCAs, err = tlsfile.ReadAuthorities(f.AdminCA); err != nil {
-			return answer, fmt.Errorf("--admin-ca: %w", err)
-		}
-	}
-	client := http.Client{ // no proxy or redirect gets the token and the keys
-		Transport: &http.Transport{TLSClientConfig: config}, Timeout: 5 * time.Minute,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return answer, fmt.Errorf("no answer from the admin listener; is weir serve running, and is --admin right? %w", err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return answer, readAnswer(response, new(admin.Answer))
-	}
-	if err := json.UnmarshalRead(response.Body, &answer); err != nil || answer.Rules == nil {
-		return answer, errors.New("the answer is cut short, or is not the admin API's; is --admin right?")
-	}
-	return answer, nil
 }
 
 func (c *usageCommand) printHistory(answer admin.HistoryAnswer) error {

@@ -370,3 +370,28 @@ func FuzzRows(f *testing.F) {
 		}
 	})
 }
+
+// failingHeader is a request whose header cannot be read, which only choosing its upstream needs.
+type failingHeader struct{ policy.Map }
+
+func (f failingHeader) AppendValues(dst []string, a *policy.Attribute) ([]string, error) {
+	if a.Name == "header.x-tier" {
+		return nil, policy.ErrBadRequest
+	}
+	return f.Map.AppendValues(dst, a)
+}
+
+func TestOnlyWhatIsChargedHasACost(t *testing.T) {
+	f := newFleet(t, nil)
+	f.yaml += "\nupstreams: [{match: {header.x-tier: gold}, url: 'http://127.0.0.1:1'}]"
+	n, ada := f.node(), policy.Map{"user": "ada"}
+	n.spend("ada", 7)
+	if _, err := n.policy.Decide(t.Context(), failingHeader{ada}, policy.Request{Cost: 3}); err == nil {
+		t.Fatal("a request was routed by a header that cannot be read")
+	}
+	peek, err := n.policy.Decide(t.Context(), ada, policy.Request{Parts: []policy.Part{{Source: ada, Cost: 100, Peek: true}}})
+	check(t, err)
+	peek.Release()
+	n.flushAndFold()
+	n.wantTotal(Day, Use{Admitted: 2, Cost: 7})
+}

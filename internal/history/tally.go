@@ -64,7 +64,7 @@ func (h *History) decided(v *policy.Verdict, err error, _ time.Duration) {
 		case s.Over && s.Action != policy.ActionReject:
 			row.Admitted, row.Shadowed = 1, 1
 		default:
-			row.Admitted, row.Cost = 1, s.Cost
+			row.Admitted, row.Cost = 1, v.Charged(i)
 		}
 		h.record(t, v.Policy(), s.Key, &row)
 	}

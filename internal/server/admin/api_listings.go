@@ -61,6 +61,9 @@ func (*api) listOverrides(c *call) (answer Answer, _ error) {
 		return answer, err
 	}
 	all := c.overrides(s, &answer)
+	if c.http.URL.Query().Get("blocks") == "false" {
+		all = slices.DeleteFunc(all, func(o policy.Override) bool { return o.Limit == weir.Blocked() })
+	}
 	answer.Total = len(all)
 	answer.Overrides = pageOf(s, all, func(a, b policy.Override) int {
 		return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.ID, b.ID))

@@ -28,7 +28,8 @@ export function showCallers(list, callers, describe) {
     $("i", row).style.width = `${Math.min(100, 100 * share)}%`;
     $("button", row).onclick = async () => {
       // A node knows an id only once it has seen the key. One that is listed in the clear can be told to it.
-      await call("v1/usage", { rule, key: [key] }).catch(() => {});
+      const readings = key.includes(", ") ? [[key], key.split(", ")] : [[key]];
+      await Promise.allSettled(readings.map((parts) => call("v1/usage", { rule, key: parts })));
       $("#who").value = "";
       $("#caller").focus();
       open({ rule, id }, key);

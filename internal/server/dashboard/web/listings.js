@@ -14,6 +14,7 @@ function listing(name, noun) {
 
   async function refresh() {
     const query = new URLSearchParams({ search: $("input", card).value, offset: `${offset}`, count: `${pageSize}` });
+    if (name === "overrides") query.set("blocks", "false"); // they have their own list
     const answer = await ask(`v1/${name}?${query}`);
     if (!answer) return;
     if (answer instanceof Error) return setText($(".note", pager), `Could not be read: ${answer.message}`);
