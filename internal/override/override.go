@@ -69,6 +69,7 @@ type Entry struct {
 	Attributes []string `json:"attributes,omitempty"`
 	// Copies repeat such a block under the rules that count its caller. Nodes that share a
 	// store may be of a release that reads only blocks under a rule; the others ignore the copies.
+	// Each is stored as an override "blocked" with CopyOf set. The block ends if all of them are removed.
 	Copies []Ref `json:"copies,omitempty"`
 	CopyOf ID    `json:"copy_of,omitzero"`
 }
