@@ -110,7 +110,7 @@ func (p *Policy) addressMeant(c Caller, count Count) string {
 // A Caveat is a reason why what was found or done for a [Caller] may not be all that the operator meant.
 type Caveat struct {
 	Kind CaveatKind
-	Rule string // empty for CaveatUnknownClient
+	Rule string // empty for a caveat about a client
 	Text string
 }
 
@@ -124,6 +124,8 @@ const (
 	CaveatUnknownClient
 	// CaveatAddressAsKey is an address given as key. An override on that does not reach requests that have no key.
 	CaveatAddressAsKey
+	// CaveatKeyBlocks is a client named by id while some API keys are blocked. Nothing tells whose those are.
+	CaveatKeyBlocks
 )
 
 // Caveats returns what to tell an operator who has named c.
@@ -137,6 +139,10 @@ func (p *Policy) Caveats(ctx context.Context, c Caller) (all []Caveat) {
 			all = append(all, Caveat{CaveatUnknownClient, "", "this client.id is not in " + aboutClients(clients)})
 		}
 	}
+	if name := p.blockedKeyAttribute(src); name != "" {
+		text := "a block on a key is not found by client.id; see weir block --list, or look up the key by " + name
+		all = append(all, Caveat{CaveatKeyBlocks, "", text})
+	}
 	for _, r := range p.rules {
 		if p.addressMeant(c, Count{r.Name, src["key"]}) != "" {
 			text := "a request with no key, as through the proxy, goes by its address; for those write ip=" + src["key"]
@@ -144,6 +150,20 @@ func (p *Policy) Caveats(ctx context.Context, c Caller) (all []Caveat) {
 		}
 	}
 	return all
+}
+
+// blockedKeyAttribute returns an attribute that holds clients' keys, if a block names it and src has only a client's id.
+func (p *Policy) blockedKeyAttribute(src Map) string {
+	if p.config.Client == nil || src["client.id"] == "" {
+		return ""
+	}
+	for name := range strings.SplitSeq(strings.ToLower(p.config.Client.From), ",") {
+		name = strings.TrimSpace(name)
+		if src[name] == "" && slices.Contains(slices.Concat(p.overrides.BlockedAttributes()...), name) {
+			return name
+		}
+	}
+	return ""
 }
 
 func aboutClients(clients *Resolver) string {

@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/weir/weir"
@@ -59,6 +60,9 @@ type Resolver struct {
 	ResolveWithIP func(ctx context.Context, value, ip string) (Source, error)
 	// ByID, if set for Config.Client, returns the client of a request that has client.id and lacks From, or nil.
 	ByID func(id string) Source
+	// Fields, if set for Config.Client, has the name, in lower case, and the value of every field of every client.
+	// [Policy.Warnings] compares them with what the rules expect.
+	Fields iter.Seq2[string, string]
 	// About says for people where the answers come from, such as "the file clients.yaml". It holds no secret.
 	About string
 	// Remote says that it asks over the network.

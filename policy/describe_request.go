@@ -23,6 +23,9 @@ type RequestView struct {
 // maxShownPath bounds the work and the text that a client's path can cause.
 const maxShownPath = 2048
 
+// shortestSecret keeps a header such as "X-Version: 2" from masking every path with that digit.
+const shortestSecret = 6
+
 var (
 	shownIP        = &Attribute{Name: "ip", Kind: KindIP}
 	shownMethod    = &Attribute{Name: "method", Kind: KindMethod}
@@ -53,13 +56,19 @@ func (r RequestView) Method() string { return r.read(shownMethod) }
 func (r RequestView) ID() string { return r.read(shownRequestID) }
 
 // Path returns the path as it was sent, with no query. A segment is masked if it looks
-// like a token, or if a rule is keyed by it and would mask it.
+// like a token, or if it holds a value that would be masked in a key.
 func (r RequestView) Path() string {
 	path := r.read(shownPath)
 	if end := strings.IndexAny(path, "?#"); end >= 0 {
 		path = path[:end]
 	}
 	secrets := r.v.policy.secretsIn(path)
+	for _, a := range r.v.policy.attributes {
+		value := r.v.request.valueIfRead(a)
+		if len(value) >= shortestSecret && a.Kind != KindPath && strings.Contains(path, value) && a.mayBeSecret(value) {
+			secrets = append(secrets, fold.Case(value))
+		}
+	}
 	if len(path) > maxShownPath {
 		path = path[:strings.LastIndexByte(path[:maxShownPath], '/')+1] + "…"
 	}

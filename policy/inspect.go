@@ -157,7 +157,13 @@ func (p *Policy) Usage(ctx context.Context, src Source) ([]Standing, error) {
 	if err := v.apply(ctx, &Request{Peek: true}); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(slices.Clone(v.Limits), func(s Standing) bool { return !s.Shown }), nil
+	shown := slices.DeleteFunc(slices.Clone(v.Limits), func(s Standing) bool { return !s.Shown })
+	if v.findBlock((*Verdict).valuesBeforeRules) != nil || v.findBlock((*Verdict).valuesAfterRules) != nil {
+		for i := range shown {
+			shown[i].Limit, shown[i].Remaining, shown[i].Refused = weir.Blocked(), 0, true
+		}
+	}
+	return shown, nil
 }
 
 // describesCall reports whether o tells one call from another, rather than one caller from another.

@@ -34,6 +34,7 @@ func (p *Policy) Warnings() []Warning {
 			all = append(all, Warning{field, message})
 		}
 	}
+	known := p.knownClients()
 	for _, r := range p.rules {
 		warn := func(field, format string, args ...any) {
 			add(fmt.Sprintf("rules[%d].%s", r.index, field),
@@ -43,6 +44,7 @@ func (p *Policy) Warnings() []Warning {
 		r.warnOfSmallBursts(warn)
 		p.warnOfMatch(r, warn)
 		r.warnOfSources(warn)
+		known.warnOfTypos(r, warn)
 		r.warnOfBareHeaders(warn)
 		r.warnOfOptionalFields(warn)
 		const chosen = "takes its %s from " + clientChooses

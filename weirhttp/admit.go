@@ -45,7 +45,7 @@ func Admit(
 		}
 		reporter, ok := w.(statusReporter)
 		if !ok || !reporter.Written() {
-			door := contextOf(r.Context()).middleware.Door
+			door := contextOf(r.Context()).middleware.reading.Door
 			door.LogFailure(r.Context(), "a request was not settled in full; an estimate stands", errUnseen)
 			return
 		}

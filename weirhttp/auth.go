@@ -18,7 +18,7 @@ import (
 // is first used. [OnRefused] does not apply, and no load is shed.
 func AuthHandler(provider policy.Provider, opts ...Option) http.Handler {
 	s := settingsOf(opts)
-	s.ForwardAuth = true
+	s.reading.ForwardAuth = true
 	config := exchange.Config{Name: "forward auth", Abilities: exchange.Abilities{CanHold: true}, Inputs: s.inputs()}
 	return http.HandlerFunc(newMiddleware(provider, s, config).authorize)
 }
@@ -27,7 +27,7 @@ func AuthHandler(provider policy.Provider, opts ...Option) http.Handler {
 const answerTimeout = 10 * time.Second
 
 func (m *middleware) authorize(w http.ResponseWriter, r *http.Request) {
-	decider := m.Door.Current()
+	decider := m.reading.Door.Current()
 	if m.asksApplication() {
 		r = &m.newState(decider.Policy, w, r).request
 	}

@@ -23,7 +23,7 @@ import (
 // [WithResponder] can answer otherwise. Checks panics if an option is invalid.
 func Checks(choose func(*http.Request) ([]weir.Check, error), opts ...LimitOption) func(http.Handler) http.Handler {
 	s := settingsOf(opts)
-	if s.Key != nil || s.Cost != nil {
+	if s.reading.Key != nil || s.reading.Cost != nil {
 		panic("weirhttp: each check has its own key and cost, so Checks takes neither WithKey nor WithCost")
 	}
 	s.checks = choose

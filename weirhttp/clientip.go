@@ -14,7 +14,7 @@ import (
 func ClientIP(r *http.Request) netip.Addr {
 	node := r.RemoteAddr
 	if c := contextOf(r.Context()); c != nil {
-		node, _ = c.middleware.FindClient(c.policy, r)
+		node, _ = c.middleware.reading.FindClient(c.policy, r)
 	}
 	addr, _ := ipaddr.Parse(node)
 	return ipaddr.Unwrap(addr)

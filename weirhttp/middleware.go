@@ -24,7 +24,7 @@ var fullAbilities = exchange.Abilities{SeesBody: true, SeesEnd: true, SeesRespon
 
 func newMiddleware(provider policy.Provider, s settings, config exchange.Config) *middleware {
 	config.Logger, config.OmittedHeaders = s.logger, s.omitted
-	s.Door = exchange.NewDoor(provider, config)
+	s.reading.Door = exchange.NewDoor(provider, config)
 	return &middleware{settings: s}
 }
 
@@ -37,8 +37,8 @@ func (m *middleware) decide(decider *exchange.Decider, r *http.Request) (exchang
 		return x, nil, err
 	}
 	s := sources.Get().(*httpdoor.Source)
-	s.Config, s.Decider, s.Request = &m.Config, decider, r
-	x, err := decider.Decide(r.Context(), s, policy.Request{Forward: !m.ForwardAuth, Upstream: m.upstream})
+	s.Config, s.Decider, s.Request = &m.reading, decider, r
+	x, err := decider.Decide(r.Context(), s, policy.Request{Forward: !m.reading.ForwardAuth, Upstream: m.upstream})
 	buffered := s.Buffered
 	*s = httpdoor.Source{}
 	sources.Put(s)
@@ -67,7 +67,7 @@ func (m *middleware) newState(pol *policy.Policy, w http.ResponseWriter, r *http
 }
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	decider := m.Door.Current()
+	decider := m.reading.Door.Current()
 	// The state is made only when the user's code needs it, so a flood is refused without one.
 	var s *requestState
 	judged := r
@@ -143,7 +143,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 
 // asksApplication reports whether a decision calls the user's functions, which may call ClientIP.
 func (m *middleware) asksApplication() bool {
-	return m.Key != nil || m.Cost != nil || m.Attributes != nil || m.checks != nil || m.skip != nil
+	return m.reading.Key != nil || m.reading.Cost != nil || m.reading.Attributes != nil || m.checks != nil || m.skip != nil
 }
 
 // pass serves a request that the application skips.
@@ -167,7 +167,7 @@ func (s *requestState) serveWatched(x exchange.Exchange, w *watcher, next http.H
 		}
 		w.finish(returned)
 		if w.err != nil {
-			s.ctx.middleware.Door.LogFailure(s.ctx.Context, "a response could not be read for its cost", w.err)
+			s.ctx.middleware.reading.Door.LogFailure(s.ctx.Context, "a response could not be read for its cost", w.err)
 		}
 		s.settleBy(x, &w.Response)
 	}()

@@ -20,7 +20,7 @@ type Option func(*settings)
 type LimitOption interface{ apply(*settings) }
 
 type settings struct {
-	httpdoor.Config
+	reading httpdoor.Config // not embedded, or Option would expose its fields
 
 	config policy.Config // for Limit, as is rule
 	rule   policy.Rule
@@ -44,7 +44,7 @@ func settingsOf[O LimitOption](opts []O) settings {
 }
 
 func (s *settings) inputs() exchange.Inputs {
-	if s.Attributes == nil {
+	if s.reading.Attributes == nil {
 		return exchange.InputsMissing
 	}
 	return exchange.InputsSupplied
@@ -99,13 +99,13 @@ func WithLogger(l *slog.Logger) Option {
 // A name that the policy needs and that seems misspelled or forgotten is logged once.
 // An empty value, as for the user of an anonymous caller, counts as supplied.
 func WithAttributes(attributes func(*http.Request) map[string]string) Option {
-	return func(s *settings) { s.Attributes = attributes }
+	return func(s *settings) { s.reading.Attributes = attributes }
 }
 
 // WithMaxBodySize sets the largest body in which a rule looks for a body.* field or a call to a model. Unless bytes
 // is positive, that is 4 MiB, or 32 MiB under a policy with [policy.LLM]. A larger one gets 413.
 func WithMaxBodySize(bytes int64) Option {
-	return func(s *settings) { s.MaxBodySize = max(bytes, 0) }
+	return func(s *settings) { s.reading.MaxBodySize = max(bytes, 0) }
 }
 
 // WithUpstream says where the handler sends a request that matches none of the policy's upstreams.
@@ -122,12 +122,14 @@ func WithHangUpGrace(d time.Duration) Option {
 // is counted under its address, apart from every real key, or skipped if it is a
 // CORS preflight. key may call [ClientIP].
 func WithKey(key func(*http.Request) string) LimitOption {
-	return limitOption(func(s *settings) { s.Key, s.rule.Key = key, []string{httpdoor.AttributeKey} })
+	return limitOption(func(s *settings) { s.reading.Key, s.rule.Key = key, []string{httpdoor.AttributeKey} })
 }
 
 // WithCost charges a request what cost returns. A negative cost gets 400.
 func WithCost(cost func(*http.Request) int64) LimitOption {
-	return limitOption(func(s *settings) { s.Cost, s.rule.Cost = cost, []policy.Cost{{Attribute: httpdoor.AttributeCost}} })
+	return limitOption(func(s *settings) {
+		s.reading.Cost, s.rule.Cost = cost, []policy.Cost{{Attribute: httpdoor.AttributeCost}}
+	})
 }
 
 // WithMaxDelay has a bucket hold a request up to d rather than refuse it.

@@ -22,7 +22,7 @@ type Refusal struct {
 
 // fail answers a request for which its exchange returned err.
 func (m *middleware) fail(w http.ResponseWriter, r *http.Request, err error) {
-	m.refuse(w, r, m.Door.Failure(r.Context(), err), nil)
+	m.refuse(w, r, m.reading.Door.Failure(r.Context(), err), nil)
 }
 
 // refuse sends a refusal, or a failure, which has no verdict.
@@ -32,7 +32,7 @@ func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, answer excha
 		return
 	}
 	buffer := buffers.Get().(*[]byte)
-	body := m.Render(w.Header(), r, &answer, (*buffer)[:0])
+	body := m.reading.Render(w.Header(), r, &answer, (*buffer)[:0])
 	if needsLinger(r) {
 		// With its length declared, a client that reads while it sends has the whole answer at once, and can stop.
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
@@ -49,14 +49,14 @@ func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, answer excha
 
 // callResponder has the user's function write a refusal or failure.
 func (m *middleware) callResponder(w http.ResponseWriter, r *http.Request, answer exchange.Answer, v *policy.Verdict) {
-	s := m.newState(m.Door.Current().Policy, w, r) // the function may call ClientIP and VerdictFrom
+	s := m.newState(m.reading.Door.Current().Policy, w, r) // the function may call ClientIP and VerdictFrom
 	defer s.copyBack(r)
 	if v != nil {
 		s.ctx.verdict.fill(v)
 	} else {
 		s.ctx.verdict.rare = new(Verdict)
 	}
-	if m.ForwardAuth && answer.Status/100 == 2 { // a gateway takes any 2xx for admission
+	if m.reading.ForwardAuth && answer.Status/100 == 2 { // a gateway takes any 2xx for admission
 		answer.Status = answer.UsualStatus()
 	}
 	if answer.Status == http.StatusUnauthorized {

@@ -33,8 +33,8 @@ func UsageHandler(provider policy.Provider, opts ...Option) http.Handler {
 			m.refuse(w, r, exchange.Problem(http.StatusMethodNotAllowed, "Usage is read with GET.", 0), nil)
 			return
 		}
-		decider := m.Door.Current()
-		client, _ := m.FindClient(decider.Policy, r)
+		decider := m.reading.Door.Current()
+		client, _ := m.reading.FindClient(decider.Policy, r)
 		addr, _ := ipaddr.Parse(client)
 		if d, _ := askers.Allow(r.Context(), ipaddr.ClientRange(addr).String()); !d.Allowed {
 			const detail = "Usage may be read 60 times a minute."
@@ -51,6 +51,7 @@ type usage struct {
 	Used         int64  `json:"used"`
 	Remaining    int64  `json:"remaining"`
 	ResetAfterMS int64  `json:"reset_after_ms"`
+	Blocked      bool   `json:"blocked,omitzero"`
 	// History is there if it was asked for, and the rule has one.
 	History []own.Point `json:"history,omitzero"`
 }
@@ -70,7 +71,7 @@ func (m *middleware) showUsage(decider *exchange.Decider, w http.ResponseWriter,
 		return
 	}
 	state := m.newState(decider.Policy, w, r)
-	src := &httpdoor.Source{Config: &m.Config, Decider: decider, Request: &state.request, IgnoreBody: true}
+	src := &httpdoor.Source{Config: &m.reading, Decider: decider, Request: &state.request, IgnoreBody: true}
 	standings, err := decider.Policy.Usage(r.Context(), src)
 	if err != nil {
 		m.fail(w, r, err)
@@ -78,7 +79,7 @@ func (m *middleware) showUsage(decider *exchange.Decider, w http.ResponseWriter,
 	}
 	limits := make([]usage, len(standings))
 	for i, s := range standings {
-		limits[i] = usage{s.Rule, s.Limit.Capacity(), s.Used, s.Remaining, roundup.Millis(s.ResetAfter), nil}
+		limits[i] = usage{s.Rule, s.Limit.Capacity(), s.Used, s.Remaining, roundup.Millis(s.ResetAfter), s.Limit == weir.Blocked(), nil}
 		if span == 0 {
 			continue
 		}

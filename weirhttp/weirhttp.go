@@ -43,7 +43,7 @@ func Enforce(provider policy.Provider, opts ...Option) func(http.Handler) http.H
 	m := newMiddleware(provider, s, exchange.Config{Name: "weirhttp", Abilities: fullAbilities, Inputs: s.inputs()})
 	m.marksDegraded = true
 	if _, fixed := provider.(*policy.Policy); fixed {
-		m.Door.Current() // so that its warnings are logged at the start
+		m.reading.Door.Current() // so that its warnings are logged at the start
 	}
 	return m.wrap
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
@@ -19,7 +21,7 @@ type checkReport struct {
 
 type checkFault struct {
 	File    string `json:"file"` // the policy, or a file that it names
-	Line    int    `json:"line,omitempty"`
+	Line    int    `json:"line,omitzero"`
 	Message string `json:"message"`
 }
 
@@ -41,7 +43,5 @@ func printCheckReport(file string, pol *policy.Policy, loadErr error) error {
 			report.Warnings = append(report.Warnings, checkWarning(w))
 		}
 	}
-	out := json.NewEncoder(os.Stdout)
-	out.SetIndent("", "  ")
-	return out.Encode(report)
+	return json.MarshalEncode(jsontext.NewEncoder(os.Stdout, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true)), report)
 }

@@ -20,6 +20,7 @@ import (
 type listFlags struct {
 	List  bool   `group:"History" env:"-" help:"List the fleet's callers by use or, if one is named, that caller's history."`
 	Since string `group:"History" env:"-" placeholder:"WHEN" help:"From when: 36h, 30d, a date or an RFC 3339 time. By default, all that is kept."`
+	Until string `group:"History" env:"-" placeholder:"WHEN" help:"Up to when, not counting that hour or day. By default, now."`
 	By    string `group:"History" env:"-" placeholder:"hour|day" help:"A row for each hour or day, in UTC."`
 	Order string `group:"History" env:"-" placeholder:"cost" help:"What to rank by: cost, requests, refused, shadowed, or quota for the nearest to their limit."`
 	Top   int    `group:"History" env:"-" placeholder:"N" help:"How many callers to list. By default 100, and with --csv all."`
@@ -29,7 +30,7 @@ type listFlags struct {
 func (c *usageCommand) list() error {
 	switch {
 	case !c.List:
-		return errors.New("--since, --by, --order, --top and --csv are for the history; add --list")
+		return errors.New("--since, --until, --by, --order, --top and --csv are for the history; add --list")
 	case c.CSV && c.JSON:
 		return errors.New("give --csv or --json, not both")
 	}
@@ -39,7 +40,7 @@ func (c *usageCommand) list() error {
 	}
 	path, request := admin.HistoryPath, admin.HistoryRequest{
 		Rule: caller.Rule, Key: caller.Key, ID: caller.ID, Attributes: caller.Attributes,
-		Since: c.Since, By: c.By, Order: c.Order, Top: c.Top,
+		Since: c.Since, Until: c.Until, By: c.By, Order: c.Order, Top: c.Top,
 	}
 	if c.namesCaller() {
 		path = admin.CallerHistoryPath

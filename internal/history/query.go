@@ -18,6 +18,8 @@ type Range struct {
 	// Span is [time.Hour] or [Day]. The one that Since falls in is the first to be read.
 	Span  time.Duration
 	Since time.Time
+	// Until, if set, is the start of the first hour or day that is not read.
+	Until time.Time
 }
 
 // From returns the start of the first hour or day in r that a rule still keeps.
@@ -68,7 +70,8 @@ func (h *History) read(ctx context.Context, r Range, wanted uint64) (*reading, e
 		all, _, err := h.directory.list(ctx)
 		return matching(all, func(s segment) bool {
 			first, ok := from[s.Rule]
-			return ok && (s.Kind == kindDraft || s.Kind == folded) && !s.Start.Before(first)
+			return ok && (s.Kind == kindDraft || s.Kind == folded) && !s.Start.Before(first) &&
+				(r.Until.IsZero() || s.Start.Before(r.Until))
 		}), err
 	}
 	segments, err := list()
@@ -151,17 +154,17 @@ func acquire(ctx context.Context, semaphore chan struct{}) error {
 	}
 }
 
-// Series returns one caller's use of a rule in each hour or day since a time.
-func (h *History) Series(ctx context.Context, rule policy.Rule, id ID, span time.Duration, since time.Time) (Report, error) {
+// Series returns one caller's use of a range's one rule, in each hour or day.
+func (h *History) Series(ctx context.Context, r Range, id ID) (Report, error) {
 	if err := acquire(ctx, h.series); err != nil {
 		return Report{}, err
 	}
 	defer func() { <-h.series }()
-	rd, err := h.read(ctx, Range{[]policy.Rule{rule}, span, since}, 1<<laneOf(id))
+	rd, err := h.read(ctx, r, 1<<laneOf(id))
 	if err != nil {
 		return Report{}, err
 	}
-	rd.Entries = rd.overTime([]Entry{{Rule: rule.Name, Row: Row{ID: id}}})
+	rd.Entries = rd.overTime([]Entry{{Rule: r.Rules[0].Name, Row: Row{ID: id}}})
 	return rd.Report, nil
 }
 
@@ -208,7 +211,7 @@ func (h *History) Own(ctx context.Context, rule policy.Rule, key string, span ti
 	if rule.History == 0 {
 		return nil, nil
 	}
-	report, err := h.Series(ctx, rule, override.IDOf(key), span, time.Time{})
+	report, err := h.Series(ctx, Range{Rules: []policy.Rule{rule}, Span: span}, override.IDOf(key))
 	points := make([]own.Point, len(report.Entries))
 	for i, e := range report.Entries {
 		points[i] = own.Point{Start: e.Start, Admitted: e.Admitted, Refused: e.Refused, Cost: e.Cost}

@@ -1,6 +1,7 @@
 package ipaddr
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 )
@@ -18,7 +19,14 @@ func AppendList(dst []netip.Prefix, text string) (all []netip.Prefix, line int, 
 		if entry == "" {
 			continue
 		}
-		dst, err = AppendRange(dst, entry)
+		if written, err := parsePrefix(entry); err == nil {
+			if written != written.Masked() { // a slip in the length would take in whole networks
+				return nil, line, fmt.Errorf("%v has host bits; write %v, or %v alone", written, written.Masked(), written.Addr())
+			}
+			dst = append(dst, Canonical(written))
+			continue
+		}
+		dst, err = AppendRange(dst, entry) // a name such as private
 		if err != nil {
 			return nil, line, err
 		}

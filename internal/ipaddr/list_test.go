@@ -49,3 +49,10 @@ func FuzzList(f *testing.F) {
 		}
 	})
 }
+
+func TestARangeWithHostBitsIsNamed(t *testing.T) {
+	_, line, err := AppendList(nil, "203.0.113.0/24\n203.0.113.9/8\n")
+	if line != 2 || err == nil || !strings.Contains(err.Error(), "write 203.0.0.0/8, or 203.0.113.9 alone") {
+		t.Errorf("line %d: %v", line, err)
+	}
+}

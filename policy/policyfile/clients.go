@@ -52,7 +52,7 @@ func (d *decoder) clients(v value) *policy.Resolver {
 			found, _ := clientSource(table.WithID(id), nil) // an id that is not in the file may be the application's own
 			return found
 		}
-		return &policy.Resolver{From: by, About: "the file " + d.Text(file), Resolve: resolve, ByID: byID}
+		return &policy.Resolver{From: by, About: "the file " + d.Text(file), Resolve: resolve, ByID: byID, Fields: table.Fields}
 	case cfg.UnknownKeys.Algorithm() == weir.AlgoConcurrent:
 		d.Failf(v, "unknown_keys takes a limit over time, such as 100/s")
 	default:

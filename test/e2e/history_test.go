@@ -64,6 +64,9 @@ func TestHistoryIsExactAfterACleanStop(t *testing.T) {
 
 			contains(t, operate(t, s, "usage", "--list", "--order=quota", "--top=1", "--since=2h"), "2 of 2")
 			contains(t, operate(t, s, "usage", "--list", "--by=hour", "user=alice"), ":00:00Z")
+			day := func(n int) string { return "--until=" + time.Now().UTC().AddDate(0, 0, n).Format(time.DateOnly) }
+			equal(t, "rows until the day after tomorrow", operate(t, s, "usage", "--list", "--csv", day(2)), text)
+			equal(t, "rows until yesterday", strings.Count(operate(t, s, "usage", "--list", "--csv", day(-1)), "\n"), 1)
 			byID := operate(t, s, "usage", "--list", "--json", "--rule=quota", "--id="+strings.TrimPrefix(rows[1][3], "'"))
 			contains(t, byID, `"key":"alice"`)
 			ownHistory := func(query, key string) answer {
@@ -93,14 +96,15 @@ func TestBadQuestionsAboutTheHistoryAreExplained(t *testing.T) {
 	t.Parallel()
 	s := weirtest.Serve(t, policyFlag(t, historyPolicy), "--state=none")
 	for args, want := range map[string]string{
-		"--csv":                      "add --list",
-		"--list --rule=plain":        "add `history: 30d`",
-		"--list --rule=nope":         `no rule named "nope"`,
-		"--list team=a":              "those that do are quota, keys",
-		"--list --since=yesterday":   "such as 36h",
-		"--list --by=week":           "hour or day",
-		"--list --order=size":        "cost, requests",
-		"--list --rule=quota --id=x": "22 characters",
+		"--csv":                        "add --list",
+		"--list --rule=plain":          "add `history: 30d`",
+		"--list --rule=nope":           `no rule named "nope"`,
+		"--list team=a":                "those that do are quota, keys",
+		"--list --since=yesterday":     "such as 36h",
+		"--list --since=1d --until=3d": "no whole hour or day",
+		"--list --by=week":             "hour or day",
+		"--list --order=size":          "cost, requests",
+		"--list --rule=quota --id=x":   "22 characters",
 	} {
 		contains(t, weirtest.Run(t, append([]string{"usage", "--admin", s.Admin}, strings.Fields(args)...)...).Stderr, want)
 	}

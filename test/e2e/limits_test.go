@@ -39,7 +39,7 @@ func TestRequestsPastALimitAreRefusedAndChargeNothing(t *testing.T) {
 		"body":         {r.Proxy, "POST /login HTTP/1.1\r\nHost: a\r\nContent-Length: 4194305\r\n\r\n", 413, "over 4194304 bytes"},
 		"body field":   {r.Proxy, post("/login", json, `{"user":"`+x(64<<10)+`"}`), 400, "at most 64 KiB"},
 		"form":         {r.Proxy, post("/login", form, "user=a"+strings.Repeat("&a=b", 10_001)), 400, "over 10,000 entries"},
-		"check":        {r.API, post("/v1/check", json, "{}"+strings.Repeat(" ", 64<<10)), 413, "65536 bytes"},
+		"check":        {r.API, post("/v1/check", json, "{}"+strings.Repeat(" ", 6<<20)), 413, "5657944 bytes"}, // with a body in base64
 		"check depth":  {r.API, post("/v1/check", json, `{"attributes":{"a":`+strings.Repeat("[", 60_000)), 400, "must be a string"},
 		"ticket":       {r.API, post("/v1/settle", json, `{"ticket":"`+x(64<<10)+`"}`), 413, "65536 bytes"},
 		"admin":        {r.Admin, post("/v1/usage", json, `{"rule":"`+x(64<<10)+`"}`), 413, "65536 bytes"},

@@ -41,7 +41,7 @@ func TestARefusedUploadGetsItsStatus(t *testing.T) {
 			egress.get("/")
 			cases[egress.Proxy+"/"] = 429
 			cases[r.Proxy+"/shut"], cases[r.Proxy+"/login"], cases[r.Proxy+"/?80000"] = 403, 413, 431
-			cases[r.API+"/v1/check"] = 413
+			cases[r.API+"/v1/renew"] = 413
 		}
 		clients := map[string]*proctest.Process{}
 		for url := range cases {

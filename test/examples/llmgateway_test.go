@@ -37,7 +37,7 @@ func TestLLMGateway(t *testing.T) {
 	}
 	g.get("/v1/models").bearer("demo-factory").want(t, 200).wantQuota(t, "in-flight", 20)
 	usage := weirtest.Run(t, "usage", "bearer=demo-factory", "--rule=budget", "--admin", g.Admin)
-	if !strings.Contains(usage.Stdout, "$0 of $5000") {
+	if !strings.Contains(usage.Stdout, "$5000/month") || !strings.Contains(usage.Stdout, "no count") {
 		t.Errorf("weir usage says %+v", usage)
 	}
 }

@@ -38,6 +38,8 @@ type HistoryRequest struct {
 	// Since is a time ago such as "36h" or "30d", a date, or an RFC 3339 time. It is moved
 	// back to the start of its hour or day, in UTC. By default it is all that is kept.
 	Since string `json:"since,omitzero"`
+	// Until is written as Since is, and moved back alike. That hour or day, and later ones, are left out.
+	Until string `json:"until,omitzero"`
 	// By is "hour" or "day". A series is by day unless it says otherwise. A listing with
 	// By has a row for each of a listed caller's hours or days, and without it one in all.
 	By string `json:"by,omitzero"`
@@ -171,10 +173,14 @@ func (c *historyCall) read(w http.ResponseWriter, r *http.Request) (err error) {
 		return badRequestf("rule %q keeps no history; add `history: 30d` to it in the policy", c.Rule)
 	}
 	now := c.kept.Now()
-	if c.within.Since, err = parseSince(c.Since, now); err != nil {
-		return err
+	since, err := parseTime("since", c.Since, now)
+	until, untilErr := parseTime("until", c.Until, now)
+	switch {
+	case err != nil || untilErr != nil:
+		return cmp.Or(err, untilErr)
+	case since.After(now):
+		return badRequestf(`"since" is in the future`)
 	}
-	since := c.within.Since
 	// Hours are the first to be trimmed, so a listing reads them only where days would say too much.
 	needsHours := r.URL.Path == HistoryPath && now.Sub(since) < history.HoursKeptFor && since.Sub(since.Truncate(history.Day)) >= time.Hour
 	switch {
@@ -185,10 +191,14 @@ func (c *historyCall) read(w http.ResponseWriter, r *http.Request) (err error) {
 	default:
 		return badRequestf(`"by" is hour or day, not %.16q`, c.By)
 	}
+	c.within.Since, c.within.Until = since, until.Truncate(c.within.Span)
+	if !until.IsZero() && !c.within.Until.After(since.Truncate(c.within.Span)) {
+		return badRequestf(`there is no whole hour or day between "since" and "until"`)
+	}
 	return nil
 }
 
-func parseSince(text string, now time.Time) (time.Time, error) {
+func parseTime(field, text string, now time.Time) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
@@ -196,12 +206,12 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 		return now.Add(-ago), nil
 	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
-		if since, err := time.Parse(layout, text); err == nil && !since.After(now) {
-			return since, nil
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, nil
 		}
 	}
-	return time.Time{}, badRequestf(`"since" is a time in the past, such as 36h, 30d, 2026-01-31 or `+
-		`2026-01-31T09:00:00Z, not %.40q`, text)
+	return time.Time{}, badRequestf(`%q is a time such as 36h or 30d ago, 2026-01-31 or `+
+		`2026-01-31T09:00:00Z, not %.40q`, field, text)
 }
 
 // noteCoverage says in the answer what a report on some rules covers, and what it lacks.
@@ -299,7 +309,9 @@ func (c *historyCall) series(ctx context.Context) error {
 			return badRequestf("%v", err)
 		}
 		rule := c.within.Rules[i]
-		report, err := c.kept.Series(ctx, rule, id, c.within.Span, c.within.Since)
+		within := c.within
+		within.Rules = within.Rules[i : i+1]
+		report, err := c.kept.Series(ctx, within, id)
 		if err != nil {
 			return err
 		}

@@ -50,6 +50,8 @@ func (a *api) usage(c *call) (answer Answer, err error) {
 			answer.Usage = append(answer.Usage, unknown)
 		case policy.CaveatUnknownClient:
 			answer.warn("unknown client: " + caveat.Text)
+		case policy.CaveatKeyBlocks:
+			answer.warn(caveat.Text)
 		case policy.CaveatAddressAsKey: // both readings were looked up
 		}
 	}

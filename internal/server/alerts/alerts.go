@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weir/weir/internal/throttle"
+	"github.com/weir/weir/internal/waitqueue"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/store"
 )
@@ -115,7 +116,7 @@ func (a *Alerter) keepSaving(ctx, stopping context.Context) {
 					a.drop(1)
 					break
 				}
-				sleep(stopping, time.Second)
+				waitqueue.Sleep(stopping, time.Second)
 			}
 		case <-stopping.Done():
 		}
@@ -147,12 +148,5 @@ func (a *Alerter) warnOfDrops() {
 func (a *Alerter) warnOfStore(err error) {
 	if err != nil && a.storeWarning.Allow(warnEvery) {
 		a.log.Warn("alerts are waiting for the store", "error", err)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }

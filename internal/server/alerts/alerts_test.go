@@ -204,6 +204,22 @@ func TestARefundAndASecondCrossingSendNothing(t *testing.T) {
 	})
 }
 
+func TestAHigherLimitHasItsOwnAlerts(t *testing.T) {
+	inFleet(t, "100/month", func(f *fleet) {
+		n := f.node()
+		n.spend("alice", 80, 80)
+		first := f.want(2*time.Second, 80)[0]
+		_, err := n.policy.SetOverride(t.Context(), policy.Caller{Attributes: policy.Map{"user": "alice"}}, weir.MustLimit("200/month"), 0)
+		f.must(err)
+		n.spend("alice", 79, 79)
+		f.want(time.Minute)
+		n.spend("alice", 1, 1)
+		if second := f.want(2*time.Second, 80)[0]; second.ID == first.ID || second.Data.Limit != 200 {
+			t.Errorf("got %+v, and under the higher limit %+v", first, second)
+		}
+	})
+}
+
 func TestASettlementOrARefusalReachesAThreshold(t *testing.T) {
 	inFleet(t, "100/month", func(f *fleet) {
 		n := f.node()

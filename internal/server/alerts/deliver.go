@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/internal/waitqueue"
 )
 
 const (
@@ -28,7 +30,7 @@ func (a *Alerter) keepDelivering(ctx, stopping context.Context) {
 	group.SetLimit(parallelCalls)
 	nextTry := map[string]time.Time{}
 	for poll, last := 0, false; !last; poll++ {
-		sleep(stopping, pollEvery)
+		waitqueue.Sleep(stopping, pollEvery)
 		last = stopping.Err() != nil
 		a.warnOfDrops()
 		receiver := a.policies.Current().Config().Alerts

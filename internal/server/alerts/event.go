@@ -36,8 +36,10 @@ type eventData struct {
 func newEvent(pol *policy.Policy, s *policy.Standing, threshold float64, now time.Time) *event {
 	start, end := windowOf(s, now.UTC())
 	key := policyaccess.Of(pol).MaskKey(s.Rule, s.Key)
+	// The limit is a part of it, so that a caller who is given more hears of that running out too.
+	crossing := fmt.Sprint(s.Rule, " ", start.UnixMicro(), end.UnixMicro(), s.Limit.Capacity(), threshold, " ", s.Key)
 	return &event{
-		ID:        "alert_" + rulekey.ID(fmt.Sprintf("%s %d %d %v %s", s.Rule, start.UnixMicro(), end.UnixMicro(), threshold, s.Key)),
+		ID:        "alert_" + rulekey.ID(crossing),
 		Type:      eventType,
 		Timestamp: now.UTC(),
 		Text: fmt.Sprintf("%s has reached %v%% under rule %s: %s used of %v, in the window that ends at %s.",

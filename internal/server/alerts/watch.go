@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/policyaccess"
+	"github.com/weir/weir/internal/waitqueue"
 	"github.com/weir/weir/policy"
 )
 
@@ -113,9 +114,10 @@ func (a *Alerter) notice(pol *policy.Policy, s *policy.Standing, thresholds []fl
 func (a *Alerter) crossingOf(rule, key string, limit weir.Limit, threshold float64) uint64 {
 	return maphash.Comparable(a.seed, struct {
 		count
+		capacity  int64
 		period    time.Duration
 		threshold float64
-	}{count{rule, key}, limit.Period(), threshold})
+	}{count{rule, key}, limit.Capacity(), limit.Period(), threshold})
 }
 
 // A count is one key's under one rule.
@@ -149,7 +151,7 @@ func (a *Alerter) keepRecounting(ctx, stopping context.Context) {
 	for last := false; !last; {
 		last = stopping.Err() != nil
 		due := a.takeRecounts()
-		sleep(stopping, recountPace) // a correction may be told just before the store has it
+		waitqueue.Sleep(stopping, recountPace) // a correction may be told just before the store has it
 		var group errgroup.Group
 		group.SetLimit(parallelCalls)
 		for _, c := range due {

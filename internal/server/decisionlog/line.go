@@ -56,6 +56,9 @@ func appendCounts(b []byte, s *policy.Standing) []byte {
 	if s.RetryAfter > 0 {
 		b = strconv.AppendInt(append(b, `,"retry_after_ms":`...), roundup.Millis(s.RetryAfter), 10)
 	}
+	if s.BlockedFor > 0 {
+		b = strconv.AppendInt(append(b, `,"blocked_for_ms":`...), roundup.Millis(s.BlockedFor), 10)
+	}
 	return b
 }
 

@@ -2,7 +2,6 @@ package policytest
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/internal/ipaddr"
@@ -83,7 +83,7 @@ func (p parser) withMessage(m *message, known fields) fields {
 // asJSON keeps each value as it is written, so 07400123456 is text and no octal number.
 func (p parser) asJSON(v value) string {
 	quote := func(text string) string {
-		quoted, _ := json.Marshal(text) // a string always can be
+		quoted, _ := jsontext.AppendQuote(nil, text) // it replaces what is not UTF-8
 		return string(quoted)
 	}
 	switch {
@@ -97,7 +97,7 @@ func (p parser) asJSON(v value) string {
 		return "{" + strings.Join(members, ",") + "}"
 	case yamlnode.IsNull(v.Node):
 		return "null"
-	case yamlnode.IsUnquoted(v.Node) && json.Valid([]byte(v.Node.Value)):
+	case yamlnode.IsUnquoted(v.Node) && jsontext.Value(v.Node.Value).IsValid():
 		return v.Node.Value
 	case v.Node.ShortTag() == "!!bool":
 		return strings.ToLower(v.Node.Value)

@@ -71,6 +71,9 @@ func (t *Table) Check(check func(record.Record) error) (first *Error) {
 	return first
 }
 
+// Fields yields the name and the value of each field of each client.
+func (t *Table) Fields(yield func(name, value string) bool) { t.records.Fields(yield) }
+
 // An Error is a fault in a clients file.
 type Error struct {
 	Line int // from 1; 0 if the fault is on no one line

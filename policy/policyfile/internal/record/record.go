@@ -36,6 +36,18 @@ func (r Record) AppendValues(dst []string, name string) []string {
 	return dst
 }
 
+// Fields yields each name and value.
+func (r Record) Fields(yield func(name, value string) bool) {
+	for r != "" {
+		var name, value string
+		name, r = r.next()
+		value, r = r.next()
+		if !yield(name, value) {
+			return
+		}
+	}
+}
+
 func (r Record) next() (string, Record) {
 	end := 4 + binary.LittleEndian.Uint32([]byte(r[:4]))
 	return string(r[4:end]), r[end:]
