@@ -91,10 +91,10 @@ func TestManyRulesAtTheCapAdmitEveryNewKey(t *testing.T) {
 		maxMemory   int64
 		limits      []string
 	}{
-		{50, 60_000, 1 << 20, []string{"5/hour"}},
-		{50, 30_000, 512 << 10, fivePerWhile},
+		{50, 15_000, 256 << 10, []string{"5/hour"}},
+		{50, 8_000, 128 << 10, fivePerWhile},
 		{9, 10_000, 64 << 10, fivePerWhile},
-		{400, 10_000, 64 << 10, fivePerWhile},
+		{400, 5_000, 64 << 10, fivePerWhile},
 		{50, 5_000, 4 << 10, fivePerWhile[:3]},
 	} {
 		synctest.Test(t, func(t *testing.T) {

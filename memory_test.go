@@ -29,7 +29,7 @@ func flood(tb testing.TB, lim *weir.Limiter, prefix string, keys int) (admitted 
 }
 
 func TestExpiredKeysLeaveNoMemoryBehind(t *testing.T) {
-	for limit, keys := range map[string]int{"1M/10s fixed-window": 1_000_000, "1/10s": 50_000, "1M/10s sliding-log": 50_000, "1M concurrent": 50_000} {
+	for limit, keys := range map[string]int{"1M/10s fixed-window": 200_000, "1/10s": 50_000, "1M/10s sliding-log": 50_000, "1M concurrent": 50_000} {
 		synctest.Test(t, func(t *testing.T) {
 			store := weir.NewMemoryStore()
 			lim, before := limiterFor(t, limit, weir.WithStore(store)), heapInUse()

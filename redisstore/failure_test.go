@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,11 +107,22 @@ func TestAbandonedCallsDoNotRunLater(t *testing.T) {
 			truth, key := strict(t, store, limit), fmt.Sprint(callers)
 			used(t, truth, key)
 			server.Freeze()
-			got := passes(t, key, callers, limiter(t, store, limit, limit, weir.OnStoreError(weir.FailAllow)))
-			down := store.Err()
+			// Under another mode they would pass, and rightly be charged afterwards.
+			denying := limiter(t, store, limit, limit, weir.OnStoreError(weir.FailDeny))
+			var failed atomic.Int64
+			var calls sync.WaitGroup
+			for range callers {
+				calls.Go(func() {
+					if _, err := take(t, denying.Check(key, 1)); errors.Is(err, weir.ErrStoreUnavailable) {
+						failed.Add(1)
+					}
+				})
+			}
+			calls.Wait()
+			got, down := int(failed.Load()), store.Err()
 			server.Thaw()
 			if awaitUp(t, store); got != callers || down == nil || used(t, truth, key) != 0 {
-				t.Errorf("%s: %d of %d passed, the store's error was %v, and %d are used", limit, got, callers, down, used(t, truth, key))
+				t.Errorf("%s: %d of %d failed, the store's error was %v, and %d are used", limit, got, callers, down, used(t, truth, key))
 			}
 		}
 	}

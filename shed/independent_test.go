@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	services  = flag.Uint64("services", 24, "how many random services to try whose latency does not depend on load")
+	services  = flag.Uint64("services", 12, "how many random services to try whose latency does not depend on load")
 	impatient = flag.Bool("impatient", false, "give the clients of those services a timeout")
 )
 

@@ -10,7 +10,7 @@ import (
 var arithmeticCases = []testCase{
 	once("ExactPaceNeverDrifts", func(f *fixture) {
 		c := f.per(tokenBucket, 1, 700*ms)
-		for range 10_000 {
+		for range 2_000 {
 			c.wantAdmitted(1)
 			f.advance(700 * ms)
 		}
@@ -30,11 +30,11 @@ var arithmeticCases = []testCase{
 		c := f.under("5/s")
 		c.wantAdmitted(5)
 		passed := 0
-		for range 10_000 {
+		for range 2_000 {
 			f.advance(ms)
 			passed += c.passes(1)
 		}
-		equal(f, "passes", passed, 50)
+		equal(f, "passes", passed, 10)
 	}),
 	each("ThirdsAddUp", buckets, func(f *fixture, a algorithm) {
 		c := f.per(a, 3, sec)

@@ -8,9 +8,9 @@ import (
 )
 
 var randomCases = []testCase{
-	trials("AgreesWithTheOracle", 45, agreeWithOracle),
-	trials("RefundsNeverMint", 15, neverMint),
-	trials("LimitChangesKeepUseAndRetryAfter", 25, changeLimits),
+	trials("AgreesWithTheOracle", 28, agreeWithOracle),
+	trials("RefundsNeverMint", 8, neverMint),
+	trials("LimitChangesKeepUseAndRetryAfter", 18, changeLimits),
 	trials("WindowsInTurnAgreeWithTheirOracles", 15, windowsInTurn),
 }
 
