@@ -99,18 +99,26 @@ func (p *Page) Go(url string) { p.t.Helper(); p.Do(chromedp.Navigate(url)) }
 // Type presses keys, which may be those of chromedp's package kb.
 func (p *Page) Type(keys string) { p.t.Helper(); p.Do(chromedp.KeyEvent(keys)) }
 
-// Click clicks the middle of what selector finds, several times in the same place if pauses are given to go between.
+// Click clicks the middle of what selector finds, once nothing covers that. It clicks the same place again after each pause.
+// The page aims and clicks in one step, since a refresh could move the target between the two.
 func (p *Page) Click(selector string, pauses ...time.Duration) {
 	p.t.Helper()
-	at := Eval[[2]float64](p, fmt.Sprintf(`{
+	const click = `document.elementFromPoint(...window.clickAt)
+		.dispatchEvent(new MouseEvent("click", {bubbles: true, cancelable: true, detail: %d}))`
+	p.Await(fmt.Sprintf(`(() => {
 		const target = document.querySelector(%q);
+		if (!target) return false;
 		target.scrollIntoView({block: "center"});
 		const box = target.getBoundingClientRect();
-		[box.x + box.width / 2, box.y + box.height / 2];
-	}`, selector))
-	for i, pause := range append(pauses, 0) {
-		p.Do(chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(i+1)))
+		window.clickAt = [box.x + box.width / 2, box.y + box.height / 2];
+		if (!target.contains(document.elementFromPoint(...window.clickAt))) return false;
+		target.focus();
+		`+click+`;
+		return true;
+	})()`, selector, 1))
+	for i, pause := range pauses {
 		time.Sleep(pause)
+		Eval[bool](p, fmt.Sprintf(click, i+2))
 	}
 }
 
