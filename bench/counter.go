@@ -17,7 +17,7 @@ import (
 
 func init() { groups["counter"] = benchCounter }
 
-// counterScript is the least that a shared limiter can do: a fixed window that starts at a key's first request.
+// counterText is the least that a shared limiter can do: a fixed window that starts at a key's first request.
 const counterText = `local n = redis.call('INCRBY', KEYS[1], ARGV[1])
 if n == tonumber(ARGV[1]) then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 return n`
@@ -102,7 +102,10 @@ func benchCounter(h *harness) error {
 				}
 				compare(fmt.Sprintf("%d at once, %s", callers, c.name), callers, allowing(open(c.limit)), script, target)
 			}
-			twice := func(key string) (bool, error) { return must(script(key)) && must(script(key)), nil }
+			twice := func(key string) (bool, error) {
+				must(script(key))
+				return script(key)
+			}
 			compare(fmt.Sprintf("%d at once, concurrency", callers), callers, takingAndFreeing(slots), twice, 1)
 		}
 		compare("256 at once, sliding log", redisCallers, allowing(open("1G/min sliding-log")), script, 1)

@@ -142,7 +142,9 @@ func benchLLM(h *harness) error {
 			return run.modelProxy(program, path, llmRules, model), run.modelProxy(program, path, "rules: []", model)
 		}
 		const chat, line = "/v1/chat/completions", `A line of a prompt, with a \"quotation\" and a café in it, as prompts have.\n`
-		promptOf := func(kibibytes int) []byte { return chatRequest(`"` + strings.Repeat(line, kibibytes<<10/len(line)) + `"`) }
+		promptOf := func(kibibytes int) []byte {
+			return chatRequest(`"` + strings.Repeat(line, kibibytes<<10/len(line)) + `"`)
+		}
 		prompt := promptOf(32)
 		for _, c := range []struct {
 			label, path string
