@@ -28,10 +28,13 @@ func Parts(key string) (parts []string, byIP bool) {
 		return []string{ip}, true
 	}
 	rest, isList := strings.CutPrefix(key, ListPrefix)
+	if !isList && key != "" {
+		return []string{key}, false
+	}
 	for rest != "" {
 		length, after, _ := strings.Cut(rest, ":")
 		n, err := strconv.Atoi(length)
-		if !isList || err != nil || n < 0 || n > len(after) {
+		if err != nil || n < 0 || n > len(after) {
 			return []string{key}, false
 		}
 		parts, rest = append(parts, after[:n]), after[n:]
@@ -53,8 +56,9 @@ func Printable(text string) string {
 	if len(text) > most {
 		text = strings.ToValidUTF8(text[:most], "") + "…"
 	}
-	if quoted := strconv.Quote(text); quoted[1:len(quoted)-1] != text {
-		return quoted
+	needsEscape := func(r rune) bool { return r == '"' || r == '\\' || !strconv.IsPrint(r) }
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, needsEscape) {
+		return strconv.Quote(text)
 	}
 	return text
 }
