@@ -17,6 +17,9 @@ import (
 
 var seeds = flag.Int("seeds", 150, "how many histories Go and Lua must agree on")
 
+// rareSeeds are histories with cases that few others have: three zones on one key, and a charge older than 1970.
+var rareSeeds = []uint64{1800, 4555}
+
 // upTo returns a number from 1 to most whose size, not its value, is spread evenly.
 func upTo(random *rand.Rand, most int64) int64 {
 	if random.IntN(12) == 0 {
@@ -119,7 +122,10 @@ func (h *history) next() []store.Op {
 func TestGoAndLuaAgree(t *testing.T) {
 	t.Parallel()
 	url := redistest.Start(t).URL()
-	for seed := range uint64(*seeds) {
+	for seed := range max(uint64(*seeds), slices.Max(rareSeeds)+1) {
+		if seed >= uint64(*seeds) && !slices.Contains(rareSeeds, seed) {
+			continue
+		}
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			h := history{Rand: rand.New(rand.NewPCG(seed, 0)), small: seed%2 == 0}
 			h.kinds = [3]int{int(seed / 2), int(seed / 2), h.IntN(8)}

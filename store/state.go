@@ -100,7 +100,7 @@ func (s *State) save(step *algo.Step, l *Limit, change algo.Change, wasUntil alg
 	if s.marks == (algo.Marks{}) {
 		s.marksUntil = 0
 	} else {
-		s.marksUntil = max(s.marksUntil, s.marks.Paused, wasUntil, step.Until())
+		s.marksUntil = max(s.marksUntil, s.marks.Paused, wasUntil, s.countsUntil())
 	}
 	s.changed, s.changedAt = true, now
 	s.windows = slices.DeleteFunc(s.windows, func(w window) bool { return w.Until <= now })

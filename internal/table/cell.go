@@ -105,9 +105,10 @@ func (c *cell) save() {
 	}
 }
 
-// saveMarks stores the cell's marks, if there is room for them.
+// saveMarks stores the cell's marks, if there is room for them. They outlive the key's states of every shape.
 func (c *cell) saveMarks() {
-	until := max(c.marksUntil, c.Marks.Paused, c.storedUntil, c.Until())
+	until := max(c.marksUntil, c.Marks.Paused, c.storedUntil, c.Until(),
+		lastEnd(&c.buckets, c.hash), lastEnd(&c.windows, c.hash), lastEnd(&c.ledgers, c.hash))
 	if until <= c.now || !c.makeRoomForMarks() {
 		return
 	}
@@ -130,4 +131,12 @@ func expire[Rest any](t *slots[Rest], hash uint64) (was algo.Micros) {
 		was, s.until = max(was, s.until), 0
 	}
 	return was
+}
+
+// lastEnd returns when the last of a key's states in t ends.
+func lastEnd[Rest any](t *slots[Rest], hash uint64) (until algo.Micros) {
+	for s := range t.each(hash) {
+		until = max(until, s.until)
+	}
+	return until
 }

@@ -119,6 +119,7 @@ return function(own, ends)
     end
   end
   if verb == CHARGE_LATE then -- algo's undrained explains this
+    local age = math.min(age, now)
     if ends <= now then cost = cost - age end
     if not force then
       local level, levelRem = ends - now, rem

@@ -62,10 +62,10 @@ local function formatState(own, ends)
   if others == '' and not hasMarks then return own or '', ends end
   -- The op's own section follows the others, because an older node that knows of one window reads the last.
   local value = others .. (own or '')
-  -- Marks last as long as any receipt may: to the end of the section, before this op or after it.
-  local lasts = math.max(marksEnd, pausedUntil, ends)
+  -- Marks last as long as any receipt may: to the end of every section, before this op or after it.
+  local lasts = math.max(marksEnd, pausedUntil, ends, othersEnd)
   if hasMarks and lasts > now then
-    return value .. pack('<Bddddd', MARKS, now, lasts, pausedUntil, refunded, epoch), math.max(lasts, othersEnd)
+    return value .. pack('<Bddddd', MARKS, now, lasts, pausedUntil, refunded, epoch), lasts
   end
   return value, math.max(ends, othersEnd)
 end
