@@ -18,7 +18,8 @@ type call struct {
 
 	marker *marker // nil for a probe
 
-	keys        []string
+	keys        []string // of states and records
+	ledgers     []string
 	keyUses     map[string]keyUse
 	ops, params []byte // the script's two arguments
 	paramStarts []int
@@ -32,8 +33,9 @@ type group struct {
 }
 
 type keyUse struct {
-	index uint16 // in KEYS, from 1
-	group int32  // the latest one that has the key
+	index  uint16 // in keys, from 1
+	ledger uint16 // the index of its ledger in ledgers, from 1, or 0
+	group  int32  // the latest one that has the key
 }
 
 // add appends a request, whose deadline is given on Redis's clock.
@@ -47,8 +49,9 @@ func (c *call) add(r *request, deadline algo.Micros) {
 	}
 	opsAt := len(c.ops)
 	for i, op := range r.ops {
-		c.ops = binary.LittleEndian.AppendUint16(c.ops, c.addKey(op.key))
-		c.ops = binary.LittleEndian.AppendUint16(c.ops, c.addKey(op.ledger))
+		use := c.addKeys(op)
+		c.ops = binary.LittleEndian.AppendUint16(c.ops, use.index)
+		c.ops = binary.LittleEndian.AppendUint16(c.ops, use.ledger)
 		c.ops = binary.LittleEndian.AppendUint32(c.ops, uint32(c.addParams(op.params)))
 		c.ops = binary.LittleEndian.AppendUint16(c.ops, uint16(len(r.ops)-1-i))
 		c.ops = binary.LittleEndian.AppendUint16(c.ops, 1)
@@ -83,20 +86,21 @@ func (c *call) addRepeat(r *request) bool {
 	return true
 }
 
-// addKey returns a key's index in KEYS, or 0 for no key. The key stays in its request's buffer.
-func (c *call) addKey(key []byte) uint16 {
-	if key == nil {
-		return 0
-	}
-	name := rueidis.BinaryString(key)
+// addKeys returns the indexes of an op's keys. The keys stay in its request's buffer.
+func (c *call) addKeys(op encodedOp) keyUse {
+	name := rueidis.BinaryString(op.key)
 	use, ok := c.keyUses[name]
 	if !ok {
 		c.keys = append(c.keys, name)
 		use.index = uint16(len(c.keys))
 	}
+	if op.ledger != nil && use.ledger == 0 {
+		c.ledgers = append(c.ledgers, rueidis.BinaryString(op.ledger))
+		use.ledger = uint16(len(c.ledgers))
+	}
 	use.group = int32(len(c.groups))
 	c.keyUses[name] = use
-	return use.index
+	return use
 }
 
 // addParams returns where the script finds an op's parameters, from 1. It reuses a recent op's if they are the same.
@@ -123,7 +127,7 @@ func (c *call) reset(inUse bool) []group {
 	}
 	c.marker = nil
 	clear(c.keyUses)
-	c.groups, c.keys = c.groups[:0], c.keys[:0]
+	c.groups, c.keys, c.ledgers = c.groups[:0], c.keys[:0], c.ledgers[:0]
 	c.ops, c.params, c.paramStarts = c.ops[:0], c.params[:0], c.paramStarts[:0]
 	return groups
 }

@@ -12,11 +12,11 @@ import (
 
 // The script takes two strings of little-endian binary, in which a number is a float64.
 //
-// The first has a header of three numbers: the earliest and the latest time at which the call
-// may run, and a test's clock or 0. Then it has, for each op:
+// The first has a header of four numbers: the earliest and the latest time at which the call may run,
+// a test's clock or 0, and how many of KEYS hold a value. The ledgers follow those. Then it has, for each op:
 //
 //	uint16  the index in KEYS of its state, from 1
-//	uint16  that of its ledger, or 0
+//	uint16  the index of its ledger among the ledgers, from 1, or 0
 //	uint32  where its parameters start in the second string, from 1
 //	uint16  how many more ops its decision has
 //	uint16  how many decisions repeat it
@@ -24,9 +24,9 @@ import (
 // Parameters are everything else about an op, so that ops on different keys can share them.
 // appendParams writes them, and readParams in lua/op.lua reads them.
 //
-// A third string, if there is one, is what to write in the marker that is then the last key: see doubt.go.
+// A third string, if there is one, is what to write in the marker, which is then the last value: see doubt.go.
 const (
-	headerSize = 24
+	headerSize = 32
 	opSize     = 12
 	maxRepeats = 127
 )

@@ -118,12 +118,13 @@ func (q *nodeQueue) run(ctx context.Context, b *batch, calls []*call, load bool)
 		if q.store.clock != nil {
 			clock = q.store.clock().UnixMicro()
 		}
-		appendNumbers(c.ops[:0], int64(c.earliest), int64(c.latest), clock)
 		keys, args := c.keys, append(make([]string, 0, 3), rueidis.BinaryString(c.ops), rueidis.BinaryString(c.params))
 		if c.marker != nil {
 			keys, args = append(keys, c.marker.key), append(args, c.marker.arg())
-			c.keys = keys[:len(c.keys)] // keeps the room for next time
 		}
+		appendNumbers(c.ops[:0], int64(c.earliest), int64(c.latest), clock, int64(len(keys)))
+		keys = append(keys, c.ledgers...)
+		c.keys = keys[:len(c.keys)] // keeps the room for next time
 		var command rueidis.Completed
 		if load && i == 0 {
 			command = q.client.B().Eval().Script(script).Numkeys(int64(len(keys))).Key(keys...).Arg(args...).Build()

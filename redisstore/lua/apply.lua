@@ -24,7 +24,7 @@ local HORIZON = 9e15 -- the latest time that is stored
 local pack, read, call, floor = struct.pack, struct.unpack, redis.call, math.floor
 local ops, params, serial = ARGV[1], ARGV[2], ARGV[3]
 
-local earliest, latest, clock, firstOpAt = read('<ddd', ops)
+local earliest, latest, clock, valueCount, firstOpAt = read('<dddd', ops)
 local spareSeconds = 3600 -- a test's clock may run slower than the one that expires keys
 if clock == 0 then
   local time = call('TIME')
@@ -36,24 +36,26 @@ local reply = { pack('<d', clock) }
 if clock < earliest or clock > latest then return reply[1] end
 
 -- Both tables are indexed like KEYS. A value is written at the end if it has a time in keepUntil.
-local values = call('MGET', unpack(KEYS))
+local values = call('MGET', unpack(KEYS, 1, valueCount))
 local keepUntil = {}
 local STALE = true -- stands in values for one that has since been changed in Redis
 
--- A call that changes a count writes its serial number in its marker, the last key. See doubt.go.
+-- A call that changes a count writes its serial number in its marker, the last of the values. See doubt.go.
 local MARKER_SECONDS, CANCELLED = '3600', '-'
-if serial and values[#KEYS] == CANCELLED then return reply[1] end
+if serial and values[valueCount] == CANCELLED then return reply[1] end
 local changed = false
+
+-- digits returns an integer as a command's argument. Redis is slow to format numbers, and a batch repeats them.
+local formatted = {}
+local function digits(number)
+  formatted[number] = formatted[number] or string.format('%d', number)
+  return formatted[number]
+end
 
 -- ttl returns the seconds for which to keep a state that ends at the given time. It rounds up to
 -- the end of a tick, so that most writes to a busy key can leave its expiry alone.
 local TICK = 2e6
-local formatted = {} -- by seconds, since Redis is slow to format numbers
-local function ttl(ends)
-  local seconds = floor((ends - ends % TICK + TICK - clock) / 1e6) + spareSeconds
-  formatted[seconds] = formatted[seconds] or string.format('%d', seconds)
-  return formatted[seconds]
-end
+local function ttl(ends) return digits(floor((ends - ends % TICK + TICK - clock) / 1e6) + spareSeconds) end
 
 local function sameTick(ends, later) return later - ends < TICK - ends % TICK end
 
@@ -88,8 +90,8 @@ local function runInGeneral(key, ledger, paramsAt, opsAfter, repeats)
     step = step or makeStep()
     local merged = repeats > 1 and path % 2 == MERGE_REPEATS and repeats
     for _ = 1, merged and 1 or repeats do
-      replies = replies + 1
-      reply[replies] = step(key, ledger, paramsAt, opsAfter, merged)
+      reply[replies + 1], reply[replies + 2], reply[replies + 3] = step(key, ledger, paramsAt, opsAfter, merged)
+      replies = replies + 3
     end
   end
 end
@@ -154,5 +156,5 @@ for key, ends in pairs(keepUntil) do
     call('DEL', KEYS[key])
   end
 end
-if changed and serial then call('SETEX', KEYS[#KEYS], MARKER_SECONDS, serial) end
+if changed and serial then call('SETEX', KEYS[valueCount], MARKER_SECONDS, serial) end
 return table.concat(reply)

@@ -50,18 +50,18 @@ local function refundBucket(own, ends, rem, ownCount, ownPeriod, ownCapacity)
     if othersBehind or not sameRate then return false, own, ends end
   else
     -- Even if the charge drained before all else, this much of it is left.
-    local elapsed = math.max(now - chargedAt, 0)
+    local elapsed = max(now - chargedAt, 0)
     local left, leftRem = minus(refund, refundRem, elapsed, 0)
     if not sameRate then
       local drained = roundUp(muldiv(elapsed, count, period))
-      left, leftRem = shorter(left, leftRem, drainSpan(math.max(charged - drained, 0), 0, ownCount, ownPeriod))
+      left, leftRem = shorter(left, leftRem, drainSpan(max(charged - drained, 0), 0, ownCount, ownPeriod))
     elseif minus(lowest, lowestRem, left, leftRem) > 0 then
       left, leftRem = lowest, lowestRem
     end
-    refund, refundRem = shorter(left, leftRem, drainSpan(math.min(amount, charged), 0, ownCount, ownPeriod))
+    refund, refundRem = shorter(left, leftRem, drainSpan(min(amount, charged), 0, ownCount, ownPeriod))
     refund, refundRem = shorter(refund, refundRem, ends - now, rem)
     if refund == 0 then return false, own, ends end
-    refunded = math.min(refunded + refund, HORIZON)
+    refunded = min(refunded + refund, HORIZON)
   end
   local level, levelRem = minus(ends - now, rem, refund, refundRem)
   return true, pack('<Bdddddd', BUCKET, now, now + level, levelRem, ownCount, ownPeriod, ownCapacity), now + level
@@ -114,12 +114,12 @@ return function(own, ends)
     end
     if delay > maxWait or target < 0 then return false, own, ends end
     if most > amount then
-      local used = roundUp(bucketLevel(math.max(ends - now, 0), rem, count, period))
-      cost, costRem = drainSpan(math.min(most, amount + math.max(target - used, 0)), 0, count, period)
+      local used = roundUp(bucketLevel(max(ends - now, 0), rem, count, period))
+      cost, costRem = drainSpan(min(most, amount + max(target - used, 0)), 0, count, period)
     end
   end
   if verb == CHARGE_LATE then -- algo's undrained explains this
-    local age = math.min(age, now)
+    local age = min(age, now)
     if ends <= now then cost = cost - age end
     if not force then
       local level, levelRem = ends - now, rem

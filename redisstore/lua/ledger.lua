@@ -9,7 +9,7 @@ local MAX_ROUNDS = 8 -- how often withinPeriod looks further ahead
 local function addEntry(key, id, units, expires, ends, clear, merge)
   if clear then call('DEL', key) end
   if merge then
-    for _, member in ipairs(call('ZRANGEBYSCORE', key, expires, expires)) do
+    for _, member in ipairs(call('ZRANGEBYSCORE', key, digits(expires), digits(expires))) do
       local itsID, itsUnits = read('<dd', member)
       if itsID < 0 then
         call('ZREM', key, member)
@@ -17,11 +17,11 @@ local function addEntry(key, id, units, expires, ends, clear, merge)
       end
     end
   end
-  call('ZADD', key, string.format('%d', expires), pack('<dd', id > 0 and id or -expires, units))
+  call('ZADD', key, digits(expires), pack('<dd', id > 0 and id or -expires, units))
   call('EXPIRE', key, ttl(ends))
 end
 
--- expiryAt returns the expiry of the first entry (rank 0) or the last (-1), or 0 if there is none.
+-- expiryAt returns the expiry of the first entry (rank '0') or the last ('-1'), or 0 if there is none.
 local function expiryAt(rank)
   return tonumber(call('ZRANGE', ledgerKey, rank, rank, 'WITHSCORES')[2]) or 0
 end
@@ -69,7 +69,7 @@ local function withinPeriod(firstExpiry)
       fitsAt = expiries[expired]
     end
   end
-  return used, expired > 0 and fitsAt or math.min(firstExpiry, now + period)
+  return used, expired > 0 and fitsAt or min(firstExpiry, now + period)
 end
 
 -- adjustLedger runs a Refund or a Renew on a ledger that has entries.
@@ -80,15 +80,15 @@ local function adjustLedger(own, ends, total)
     total = total - charged
   elseif id > 0 then
     if not call('ZSCORE', ledgerKey, pack('<dd', id, charged)) then return false, own, ends end
-    local expires = math.max(now + period, chargeEnds)
-    addEntry(ledgerKey, id, charged, expires, math.max(ends, expires))
+    local expires = max(now + period, chargeEnds)
+    addEntry(ledgerKey, id, charged, expires, max(ends, expires))
   else
     if verb == RENEW or chargeEnds <= now or epoch ~= epochThen then return false, own, ends end
     local refund = 0
     for _, member in ipairs(call('ZRANGEBYSCORE', ledgerKey, chargeEnds, chargeEnds)) do
       local itsID, itsUnits = read('<dd', member)
       if itsID < 0 then
-        refund = math.min(amount, charged, itsUnits)
+        refund = min(amount, charged, itsUnits)
         call('ZREM', ledgerKey, member)
         if refund < itsUnits then addEntry(ledgerKey, 0, itsUnits - refund, chargeEnds, ends) end
       end
@@ -97,19 +97,19 @@ local function adjustLedger(own, ends, total)
     total = total - refund
   end
   if total == 0 then return true, pack('<Bdddd', LEDGER, now, 0, 0, 0), 0 end
-  ends = expiryAt(-1)
-  return true, pack('<Bdddd', LEDGER, now, ends, total, expiryAt(0)), ends
+  ends = expiryAt('-1')
+  return true, pack('<Bdddd', LEDGER, now, ends, total, expiryAt('0')), ends
 end
 
 return function(own, ends)
   local total, firstExpiry
   if ends > now then total, firstExpiry = read('<dd', own, BODY_AT) end
   if ends > now and firstExpiry <= now then -- drop the entries that have expired
-    for _, member in ipairs(call('ZRANGEBYSCORE', ledgerKey, '-inf', now)) do
+    for _, member in ipairs(call('ZRANGEBYSCORE', ledgerKey, '-inf', digits(now))) do
       total = total - read('<d', member, AMOUNT_AT)
     end
-    call('ZREMRANGEBYSCORE', ledgerKey, '-inf', now)
-    firstExpiry = expiryAt(0)
+    call('ZREMRANGEBYSCORE', ledgerKey, '-inf', digits(now))
+    firstExpiry = expiryAt('0')
     if firstExpiry == 0 then ends = 0 end
     own = pack('<Bdddd', LEDGER, now, ends, total, firstExpiry)
   end
@@ -132,19 +132,19 @@ return function(own, ends)
   if not granted or granted == 0 then return granted == 0, own, ends, nil, nil, summary end
 
   if age > 0 then
-    expires = math.max(now - age, 0) + period
+    expires = max(now - age, 0) + period
     if expires <= now then return true, own, ends, nil, nil, summary end
   end
 
-  local units = math.min(granted, MAX_USE - total)
-  local newEnds = math.max(ends, expires)
+  local units = min(granted, MAX_USE - total)
+  local newEnds = max(ends, expires)
   local merge = slotID == 0 and expires <= ends
-  if verb ~= TAKE then -- it stands even if its decision is refused
+  if verb ~= TAKE or decides and not dry then -- only a Take is undone if its decision is refused
     addEntry(ledgerKey, slotID, units, expires, newEnds, empty, merge)
   elseif not dry then
     pendingEntries = pendingEntries or {}
     pendingEntries[#pendingEntries + 1] = { addEntry, ledgerKey, slotID, units, expires, newEnds, empty, merge }
   end
-  local charged = pack('<Bdddd', LEDGER, now, newEnds, total + units, math.min(firstExpiry, expires))
+  local charged = pack('<Bdddd', LEDGER, now, newEnds, total + units, min(firstExpiry, expires))
   return true, own, ends, charged, newEnds, summary
 end

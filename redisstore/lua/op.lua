@@ -3,6 +3,7 @@
 local TAKE, REFUND, SURCHARGE, WITHDRAW, RENEW, PAUSE, RESET, CHARGE_LATE = 0, 1, 2, 3, 4, 5, 6, 7 -- verbs
 local LEDGER, MARKS, SUMMARY = 76, 77, 78 -- the tags 'L', 'M' and 'N'
 local MAX_USE = 4e15 -- counts stop here
+local min, max = math.min, math.max
 
 -- The op's parameters. Those without a comment are fields of store.Op.
 local verb, dry, force, advisory, amount, most, maxWait, pause
@@ -65,7 +66,7 @@ local function grant(used)
   elseif used > target or pausedUntil > now then
     granted = nil
   elseif most > amount then
-    granted = math.min(most, amount + target - used)
+    granted = min(most, amount + target - used)
   else
     granted = amount
   end

@@ -44,7 +44,7 @@ local function parseState(value)
       pausedUntil, refunded, epoch = read('<ddd', section, BODY_AT)
     elseif ends > now then
       others = others .. section
-      othersEnd = math.max(othersEnd, ends)
+      othersEnd = max(othersEnd, ends)
       if tag == shape then
         otherWindows = otherWindows or {}
         otherWindows[#otherWindows + 1] = section
@@ -63,9 +63,9 @@ local function formatState(own, ends)
   -- The op's own section follows the others, because an older node that knows of one window reads the last.
   local value = others .. (own or '')
   -- Marks last as long as any receipt may: to the end of every section, before this op or after it.
-  local lasts = math.max(marksEnd, pausedUntil, ends, othersEnd)
+  local lasts = max(marksEnd, pausedUntil, ends, othersEnd)
   if hasMarks and lasts > now then
     return value .. pack('<Bddddd', MARKS, now, lasts, pausedUntil, refunded, epoch), lasts
   end
-  return value, math.max(ends, othersEnd)
+  return value, max(ends, othersEnd)
 end

@@ -5,6 +5,7 @@
 
 local refused = false -- whether a Take has refused the present decision
 local undo, undoLength = {}, 0 -- for each of its charges: the key, and the value and keepUntil before
+local decides -- whether the op is its last, and no other has refused it
 local pendingEntries -- the ledger entries to add if it is admitted, each a function and its arguments; or nil
 
 -- Each of these files returns the step for one shape. A step takes the op's own section (or false) and its end.
@@ -26,8 +27,8 @@ end
 local shapeSteps = {}
 local shapeStep, lastParamsAt
 
--- The op is on KEYS[key] and KEYS[ledger], and its decision has opsAfter more ops. If merged is a number, the op
--- stands for that many takes of one unit. It returns the op's part of the reply.
+-- The op's decision has opsAfter more ops. If merged is a number, the op stands for that many takes of one unit.
+-- It returns the three parts of the op's answer.
 return function(key, ledger, paramsAt, opsAfter, merged)
   if paramsAt ~= lastParamsAt then
     readParams(paramsAt)
@@ -39,6 +40,7 @@ return function(key, ledger, paramsAt, opsAfter, merged)
     most = merged
     lastParamsAt = nil -- so that the next op reads its own most
   end
+  ledgerKey, decides = KEYS[valueCount + ledger], opsAfter == 0 and not refused
   local found = values[key] or ''
   local own, ownEnds = parseState(found)
   if own == nil then
@@ -48,17 +50,16 @@ return function(key, ledger, paramsAt, opsAfter, merged)
 
   local ok, uncharged, unchargedEnds, charged, chargedEnds, summary = true, own, ownEnds
   if verb == RESET then
-    call('DEL', KEYS[ledger])
+    call('DEL', ledgerKey)
     uncharged, unchargedEnds = false, 0
-    marksEnd = math.max(marksEnd, othersEnd)
+    marksEnd = max(marksEnd, othersEnd)
     others, othersEnd = '', 0
     pausedUntil, refunded, epoch = 0, 0, epoch + 2
   elseif verb ~= PAUSE then
-    ledgerKey = KEYS[ledger]
     ok, uncharged, unchargedEnds, charged, chargedEnds, summary = shapeStep(own, ownEnds)
   end
   local pauses = verb == PAUSE or not ok and pause > 0 and pausedUntil <= now and not dry
-  if pauses then pausedUntil = math.max(pausedUntil, math.min(now + pause, HORIZON)) end
+  if pauses then pausedUntil = max(pausedUntil, min(now + pause, HORIZON)) end
 
   -- A dry op stores nothing, except that a ledger's section must follow the entries that were dropped.
   local changed = uncharged ~= own or pauses or verb == RESET
@@ -66,8 +67,7 @@ return function(key, ledger, paramsAt, opsAfter, merged)
     values[key], keepUntil[key] = formatState(uncharged, unchargedEnds)
   end
   if charged and not dry then
-    local mayRollBack = opsAfter > 0 or undoLength > 0 or refused
-    if verb == TAKE and mayRollBack then
+    if verb == TAKE and not decides then
       undo[undoLength + 1], undo[undoLength + 2], undo[undoLength + 3] = key, values[key], keepUntil[key] or false
       undoLength = undoLength + 3
     end
@@ -88,5 +88,5 @@ return function(key, ledger, paramsAt, opsAfter, merged)
 
   local outcome = ok and '\1' or '\0'
   if merged then outcome = string.char(128 + (granted or 0)) end
-  return ((verb == TAKE or verb == CHARGE_LATE) and found or '') .. (summary or '') .. outcome
+  return (verb == TAKE or verb == CHARGE_LATE) and found or '', summary or '', outcome
 end

@@ -32,7 +32,7 @@ local function carryOver()
     local _, ends, last, total, previous, _, itsPeriod, itsGrid = read('<xdddddddd', section)
     if itsPeriod < period or itsPeriod == period and not handedOver then
       samePeriod = samePeriod or itsPeriod == period
-      total = math.min(math.max(total, windowUsed(ends, total, previous, itsPeriod, itsGrid)), MAX_USE)
+      total = min(max(total, windowUsed(ends, total, previous, itsPeriod, itsGrid)), MAX_USE)
       local _, countsUntil = windowAt(last)
       if countsUntil > now and (total > best or total == best and last > bestLast) then best, bestLast = total, last end
     end
@@ -51,11 +51,11 @@ return function(own, ends)
     local receiptValid = epoch == epochThen or epoch == epochThen + 1
     if ends <= now or ends >= HORIZON or chargeEnds <= now or not receiptValid then return false, own, ends end
     -- A count that has reached MAX_USE has lost some of its debt, so nothing comes off it.
-    local refund = math.min(amount, charged)
+    local refund = min(amount, charged)
     if chargedAt >= start and total < MAX_USE then
-      total = math.max(total - refund, 0)
+      total = max(total - refund, 0)
     elseif chargedAt < start and grid == SLIDING and chargedAt >= start - period and previous < MAX_USE then
-      previous = math.max(previous - refund, 0)
+      previous = max(previous - refund, 0)
     else
       return false, own, ends
     end
@@ -75,7 +75,7 @@ return function(own, ends)
   if granted == 0 then return true, own, ends end
   local inPrevious = false
   if age > 0 then
-    local itsStart, countsUntil = windowAt(math.max(now - age, 0))
+    local itsStart, countsUntil = windowAt(max(now - age, 0))
     if countsUntil <= now then return true, own, ends end
     inPrevious = grid == SLIDING and itsStart + period <= now
   end
@@ -89,7 +89,7 @@ return function(own, ends)
     start, newEnds = start + period, ends + period
   end
   if inPrevious then
-    previous = math.min(previous + granted, MAX_USE)
+    previous = min(previous + granted, MAX_USE)
   else
     total = total + granted
     if total > MAX_USE then total = MAX_USE end
