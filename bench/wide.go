@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strings"
 	"syscall"
@@ -12,12 +13,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/history"
 	"github.com/weir/weir/internal/testing/pgtest"
 	"github.com/weir/weir/internal/testing/redistest"
 	"github.com/weir/weir/pgstore"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/policy/policyfile"
 	"github.com/weir/weir/redisstore"
+	"github.com/weir/weir/store"
 )
 
 func init() { groups["wide"] = benchWide }
@@ -47,6 +50,7 @@ type variant struct {
 	algorithm   wideAlgorithm
 	openShared  func(*scope) weir.Store // nil for the memory store
 	sync        policy.Sync
+	history     bool
 	keys, rules int
 	keyPrefix   string
 }
@@ -81,6 +85,7 @@ func wideVariants() []variant {
 		keys := fmt.Sprintf(", %dk keys", thousands)
 		variants = append(variants,
 			variant{label: "periodic" + keys, keys: 1000 * thousands, openShared: startRedis, sync: policy.SyncPeriodic},
+			variant{label: "Redis with history" + keys, keys: 1000 * thousands, openShared: startRedis, history: true},
 			variant{label: "PostgreSQL" + keys, keys: 1000 * thousands, openShared: startPostgres})
 	}
 	return variants
@@ -188,7 +193,12 @@ func openWideCase(s *scope, v variant, admitted bool) *wideCase {
 		opts = append(opts, weir.WithPeriodicSync(weir.DefaultSyncEvery))
 	}
 	c.limiter = must(weir.New("wide", weir.MustLimit(c.limit), opts...))
-	c.policy = must(policyfile.Parse("wide.yaml", c.policyText(), policy.WithStore(c.store), policy.WithLimiterOptions(patient)))
+	policyOpts := []policy.Option{policy.WithStore(c.store), policy.WithLimiterOptions(patient)}
+	if v.history {
+		c.keepHistory(policyOpts)
+		return c
+	}
+	c.policy = must(policyfile.Parse("wide.yaml", c.policyText(), policyOpts...))
 	// The limiter and the rule share a name, and so their counts.
 	c.meetKeys(func(key string) error {
 		hold, err := c.limiter.Reserve(context.Background(), key, 1)
@@ -200,12 +210,26 @@ func openWideCase(s *scope, v variant, admitted bool) *wideCase {
 	return c
 }
 
+// keepHistory gives c a policy whose history is flushed as a server's is, and has met every key.
+func (c *wideCase) keepHistory(opts []policy.Option) {
+	kept := history.New(history.Config{Store: c.store.(store.Records), Shared: true, MaxBytes: history.DefaultMaxBytes, Log: slog.Default()})
+	c.policy = must(policyfile.Parse("wide.yaml", c.policyText(), append(opts, policy.WithObserver(kept.Observer()))...))
+	c.scope.Cleanup(kept.Start(c.policy))
+	c.meetKeys(func(key string) error {
+		_, err := c.policy.Decide(context.Background(), policy.Map{"header.x-key": key}, policy.Request{})
+		return err
+	})
+}
+
 func (c *wideCase) concurrent() bool { return strings.HasSuffix(c.limit, "concurrent") }
 func (c *wideCase) queues() bool     { return strings.Contains(c.limit, "queue") }
 
 // policyText has one rule that applies. Any others are for other paths.
 func (c *wideCase) policyText() []byte {
-	text := fmt.Appendf(nil, "rules:\n- {name: wide, key: header.x-key, limit: %s, sync: %s}\n", c.limit, c.sync)
+	text := fmt.Appendf(nil, "rules:\n- name: wide\n  key: header.x-key\n  limit: %s\n  sync: %s\n", c.limit, c.sync)
+	if c.history {
+		text = append(text, "  history: 90d\n"...)
+	}
 	for i := 1; i < c.rules; i++ {
 		text = fmt.Appendf(text, "- {name: rule-%d, match: {path: /api/service-%[1]d/*}, key: header.x-key, limit: %s}\n", i, c.limit)
 	}

@@ -40,7 +40,7 @@ type door struct {
 }
 
 var doors = []door{
-	{"library", func(c *wideCase) bool { return c.rules == 1 }, timeLibrary},
+	{"library", func(c *wideCase) bool { return c.rules == 1 && !c.history }, timeLibrary},
 	{"middleware", nil, timeMiddleware},
 	{"interceptor", nil, timeInterceptor},
 	{"proxy", nil, timeProxy},
@@ -49,7 +49,7 @@ var doors = []door{
 	{"/v1/batch of 1,000", needsNoWait, timeBatch(1000)},
 	{"/v1/auth", needsNoEnd, timeAuth},
 	{"Envoy on a policy", needsNoWait, timeEnvoyOnPolicy},
-	{"Envoy on descriptors", needsNoWait, timeEnvoyOnDescriptors},
+	{"Envoy on descriptors", func(c *wideCase) bool { return needsNoWait(c) && !c.history }, timeEnvoyOnDescriptors},
 	{"replay", func(c *wideCase) bool { return needsNoEnd(c) && c.openShared == nil }, timeReplay},
 }
 
