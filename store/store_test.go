@@ -164,9 +164,17 @@ func TestEncodingIsStable(t *testing.T) {
 		_ = store.Step(start, []store.Op{take(limit)}, []*store.State{&s})
 	}
 	_ = store.Step(start, []store.Op{{Verb: store.Pause, Pause: time.Hour}}, []*store.State{&s})
-	const want = "AYCA6d2yhpkDQqWU9OGyhpkDAweAjs4cBwNXgPj3l+eImQOAgOndsoaZAwEABwCAwN3uwQINRXVyb3BlL0JlcmxpbkwBgIeQ7LKGmQMBAU2AyLeSwIaZA4DIt5LAhpkDAAA="
+	const counts = "AYCA6d2yhpkDQqWU9OGyhpkDAweAjs4cBwNXgPj3l+eImQOAgOndsoaZAwEABwCAwN3uwQINRXVyb3BlL0JlcmxpbkwBgIeQ7LKGmQMBAU2A"
+	const want = counts + "+PeX54iZA4DIt5LAhpkDAAA="
 	if got, _ := s.MarshalText(); string(got) != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+	const marksEndFirst = counts + "yLeSwIaZA4DIt5LAhpkDAAA="
+	for _, stored := range []string{want, marksEndFirst} {
+		err := s.UnmarshalText([]byte(stored))
+		if got, _ := s.MarshalText(); err != nil || string(got) != stored {
+			t.Errorf("%s was read as %s: %v", stored, got, err)
+		}
 	}
 	if err := s.UnmarshalBinary([]byte{2, 0}); !errors.Is(err, store.ErrStateTooNew) {
 		t.Errorf("a later version: got %v", err)
