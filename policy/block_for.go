@@ -17,14 +17,16 @@ const (
 	maxBlockLengths = 10
 	// forgiveAfter is how long after its end a block still makes the next one longer.
 	forgiveAfter = 24 * time.Hour
+	// longestRace is the most time between decisions that are taken to be racing to start the same block.
+	longestRace = 10 * time.Second
 )
 
 // A blockSchedule is a rule's block_for. The store starts every block at the first length, in the decision
 // itself. What makes it longer is kept on limiters beside the rule's, so a fleet shares it and a snapshot has it.
 type blockSchedule struct {
 	lengths []time.Duration
-	// starts admits one of the decisions that a store made at the same instant, which all seem to start the block.
-	starts *weir.Limiter
+	// starts[i] admits one of the racing decisions that all seem to start a block of lengths[i].
+	starts []*weir.Limiter
 	// earned[i] is paused while a key's next block has lengths[i+1]: until forgiveAfter past the end of its last.
 	earned   []*weir.Limiter
 	failures throttle.Throttle
@@ -43,20 +45,21 @@ func (c *compiler) blockSchedule(field string, r *rule) error {
 	case len(lengths) > 1 && slices.Max(lengths) > weir.MaxPause-forgiveAfter:
 		return configErrorf(field, "each length must be under 100 years")
 	}
-	once, err := weir.TokenBucket(1, min(max(r.BlockFor/2, time.Millisecond), time.Second), 1)
-	if err != nil {
-		return err
-	}
 	// No rule's name has a backslash, and the digest leaves room for the longest.
 	digest := sha256.Sum256([]byte(r.limiter.Name()))
-	limiters := make([]*weir.Limiter, len(lengths))
-	for i := range limiters {
-		limiters[i], err = weir.New(fmt.Sprintf(`block\%x\%d`, digest[:12], i), once, weir.WithStoreOf(r.limiter))
+	var limiters []*weir.Limiter
+	for i, length := range slices.Concat(lengths, lengths[1:]) {
+		once, err := weir.TokenBucket(1, min(max(length/2, time.Millisecond), longestRace), 1)
 		if err != nil {
 			return err
 		}
+		l, err := weir.New(fmt.Sprintf(`block\%x\%d`, digest[:12], i), once, weir.WithStoreOf(r.limiter))
+		if err != nil {
+			return err
+		}
+		limiters = append(limiters, l)
 	}
-	r.blocks = &blockSchedule{lengths: lengths, starts: limiters[0], earned: limiters[1:]}
+	r.blocks = &blockSchedule{lengths: lengths, starts: limiters[:len(lengths)], earned: limiters[len(lengths):]}
 	return nil
 }
 
@@ -100,7 +103,7 @@ func (b *blockSchedule) lengthen(ctx context.Context, check weir.Check) (left ti
 		return left, false, check.Limiter.Pause(ctx, check.Key, left)
 	}
 	left = b.lengths[next]
-	claim, err := b.starts.Allow(ctx, check.Key)
+	claim, err := b.starts[next].Allow(ctx, check.Key)
 	if err != nil || len(b.earned) == 0 {
 		return left, claim.Allowed, err
 	}
@@ -137,8 +140,7 @@ func (b *blockSchedule) standing(ctx context.Context, key string) (next int, lef
 func (r *rule) reset(ctx context.Context, key string) error {
 	var err error
 	if r.blocks != nil {
-		err = r.blocks.starts.Reset(ctx, key)
-		for _, l := range r.blocks.earned {
+		for _, l := range slices.Concat(r.blocks.starts, r.blocks.earned) {
 			err = cmp.Or(err, l.Reset(ctx, key))
 		}
 	}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"context"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/testing/redistest"
 	"github.com/weir/weir/redisstore"
+	"github.com/weir/weir/store"
 )
 
 func blocking(t *testing.T, s weir.Store, limit string, lengths ...time.Duration) *Policy {
@@ -142,4 +144,34 @@ func raceForABlock(t *testing.T, mode Sync) {
 	if got, s := time.Duration(started.Load()), firstRefusal(t, nodes[1]); got != time.Hour || s.RetryAfter > time.Hour {
 		t.Errorf("blocks of %v in all were started, and %v is left; want one of an hour", got, s.RetryAfter)
 	}
+}
+
+// slowClaim holds up the first claim to have started a block.
+type slowClaim struct {
+	store.Store
+	held atomic.Bool
+}
+
+func (s *slowClaim) Unwrap() store.Store { return s.Store }
+
+func (s *slowClaim) Apply(ctx context.Context, ops []store.Op) error {
+	if strings.HasPrefix(ops[0].Name, `block\`) && !ops[0].Dry && !s.held.Swap(true) {
+		time.Sleep(2 * time.Second)
+	}
+	return s.Store.Apply(ctx, ops)
+}
+
+func TestARacerThatIsHeldUpDoesNotStartTheBlockAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := blocking(t, &slowClaim{Store: weir.NewMemoryStore()}, "1/min", time.Minute, time.Hour)
+		var started atomic.Int64
+		var wg sync.WaitGroup
+		for range 2 {
+			wg.Go(func() { started.Add(int64(firstRefusal(t, p).BlockedFor)) })
+		}
+		wg.Wait()
+		if got := time.Duration(started.Load()); got != time.Minute {
+			t.Errorf("blocks of %v in all were started; want one of a minute", got)
+		}
+	})
 }
