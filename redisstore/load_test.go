@@ -37,6 +37,19 @@ type crowd struct {
 	admitted, failed atomic.Int64
 	unsure           atomic.Int64 // failures that Redis may have charged
 	slowest          atomic.Int64
+	overslept        atomic.Int64 // the latest that a caller woke, which shows how busy the machine is
+}
+
+func raise(most *atomic.Int64, to time.Duration) {
+	for was := most.Load(); int64(to) > was && !most.CompareAndSwap(was, int64(to)); {
+		was = most.Load()
+	}
+}
+
+func (c *crowd) sleep(d time.Duration) {
+	due := time.Now().Add(d)
+	time.Sleep(d)
+	raise(&c.overslept, time.Since(due))
 }
 
 // spy counts the calls that may or may not have run.
@@ -68,12 +81,10 @@ func startCrowd(t *testing.T, url string) *crowd {
 			if i%2 == 0 {
 				ctx = context.Background()
 			}
-			for time.Sleep(rand.N(pace)); !stopped.Load(); time.Sleep(rand.N(2 * pace)) {
+			for time.Sleep(rand.N(pace)); !stopped.Load(); c.sleep(rand.N(2 * pace)) {
 				start := time.Now()
 				_, err := c.lim.Allow(ctx, key)
-				for took, was := int64(time.Since(start)), c.slowest.Load(); took > was && !c.slowest.CompareAndSwap(was, took); {
-					was = c.slowest.Load()
-				}
+				raise(&c.slowest, time.Since(start))
 				if err != nil {
 					c.failed.Add(1)
 				} else {
@@ -108,6 +119,7 @@ func (c *crowd) suffer(name string, lasts time.Duration, cause, mend func()) {
 	goroutines, heap := footprint()
 	time.Sleep(200 * time.Millisecond) // for the callers that the forced collection has held up
 	c.slowest.Store(0)
+	c.overslept.Store(0)
 	failed, unsure := c.failed.Load(), c.unsure.Load()
 	cause()
 	time.Sleep(lasts)
@@ -118,7 +130,8 @@ func (c *crowd) suffer(name string, lasts time.Duration, cause, mend func()) {
 	recovery, slowest := c.awaitTraffic(), time.Duration(c.slowest.Load())
 	c.t.Logf("%s: slowest decision %v, shared again after %v, %d decisions failed, %d of them after being sent",
 		name, slowest, recovery, c.failed.Load()-failed, c.unsure.Load()-unsure)
-	mostDelay, mostRecovery := 2*time.Second, 10*time.Second
+	// The default timeout has up to 25 steps, and leaves out the time by which each was late.
+	mostDelay, mostRecovery := 2*time.Second+25*time.Duration(c.overslept.Load()), 10*time.Second
 	if *quiet {
 		mostDelay, mostRecovery = weir.DefaultTimeout+25*time.Millisecond, time.Second
 	}
