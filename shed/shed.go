@@ -97,7 +97,10 @@ func (s *Shedder) await(ctx context.Context, w *waiter, pause time.Duration) (*P
 		case <-w.decided:
 			waiting = false
 		case <-timer.C:
-			timer.Reset(s.review(w))
+			pause, waiting = s.review(w)
+			if waiting {
+				timer.Reset(pause)
+			}
 		case <-ctx.Done():
 			s.leave(w)
 			waiting = false
@@ -125,8 +128,8 @@ func (s *Shedder) untilReview(now time.Time, w *waiter) time.Duration {
 	return s.patience(now, w) - now.Sub(w.since)
 }
 
-// review sheds w if it has waited too long and may be refused. It returns the time to the next review.
-func (s *Shedder) review(w *waiter) time.Duration {
+// review sheds w if it has waited too long and may be refused. If w still waits, it is next due after pause.
+func (s *Shedder) review(w *waiter) (pause time.Duration, waits bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
@@ -134,7 +137,7 @@ func (s *Shedder) review(w *waiter) time.Duration {
 	if w.place != nil && now.Sub(w.since) >= s.patience(now, w) {
 		s.waitedInVain(now, w)
 	}
-	return s.untilReview(now, w)
+	return s.untilReview(now, w), w.place != nil
 }
 
 // leave ends the wait of a client that has gone, unless it has just been decided.
