@@ -232,3 +232,33 @@ func TestOutageStaysWithinTheMemoryCap(t *testing.T) {
 		}
 	}
 }
+
+// The store is back a moment before it has the outage's charges.
+func TestRecoveryDoesNotAdmitWhatTheOutageUsed(t *testing.T) {
+	inOutageTests(t, hundredADay, func(t *testing.T, limit string, store *link, _ *weir.Limiter) {
+		lim := limiterFor(t, limit, weir.WithStore(store))
+		for key, inOutage := range map[string]int{"all": 10, "some": 4} {
+			passes(t, lim, key, 90)
+			store.fault.Store(unreachable)
+			passes(t, lim, key, inOutage)
+			store.fault.Store(healthy)
+			if got := passes(t, lim, key, 100); got != 10-inOutage {
+				t.Errorf("admitted 90, then %d in the outage, and then %d", inOutage, got)
+			}
+		}
+	})
+}
+
+func TestRecoveryKeepsAPauseOfTheOutage(t *testing.T) {
+	inOutageTests(t, hundredADay[:1], func(t *testing.T, limit string, store *link, _ *weir.Limiter) {
+		lim := limiterFor(t, limit, weir.WithStore(store))
+		store.fault.Store(unreachable)
+		if err := lim.Pause(t.Context(), "k", time.Minute); err != nil {
+			t.Fatal(err)
+		}
+		store.fault.Store(healthy)
+		if got := passes(t, lim, "k", 10); got != 0 {
+			t.Errorf("admitted %d of a paused key", got)
+		}
+	})
+}

@@ -64,7 +64,10 @@ func (c *Client) Take(d *Deadline, ops []Op) error {
 	}
 	c.countDecision(ops)
 	sent := clock.System()
-	err := c.apply(d.context(c, ops, sent), ops)
+	err := errStoreBehind
+	if !c.refusedByUnsent(ops) {
+		err = c.apply(d.context(c, ops, sent), ops)
+	}
 	for i := range ops {
 		op := &ops[i]
 		if op.lease != nil {

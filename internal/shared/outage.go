@@ -26,6 +26,29 @@ func (c *Client) CountFallback() {
 	watchFallbacks(c.store)
 }
 
+var errStoreBehind = fmt.Errorf("%w: it has yet to get what was admitted while it was down", store.ErrNotApplied)
+
+// refusedByUnsent reports whether the local copy refuses a key whose charges or pause from an outage are still
+// in the queue. The outage then goes on for that key, since a store that is back would give the same budget again.
+func (c *Client) refusedByUnsent(ops []Op) bool {
+	for i := range ops {
+		op, r := &ops[i], ops[i].Rule
+		if r.periodic || !r.keepsCopy() || r.queue.owed.Load() == 0 || op.Advisory || r.fallbackIsHigher() {
+			continue
+		}
+		peek := op.Op
+		peek.Dry, peek.Receipt = true, store.Receipt{}
+		lock := &c.locks[lockOf(op.Key)]
+		lock.Lock()
+		refused := r.queue.find(op.Name, op.Key).owesUse() && !r.applyToCopy(&peek)
+		lock.Unlock()
+		if refused {
+			return true
+		}
+	}
+	return false
+}
+
 // takeInOutage answers Takes on the local copy, by its rule's failure mode for each that has a failure.
 // callErr is the error of the call that had these very ops, if there was one. It needs the keys' locks.
 func (c *Client) takeInOutage(ops []Op, failures []error, callErr error) error {
@@ -46,8 +69,7 @@ func (c *Client) takeInOutage(ops []Op, failures []error, callErr error) error {
 			if err := op.UseFallback(); err != nil {
 				return err
 			}
-			// A fallback that is above the limit is meant to admit more than the copy has left.
-			steps[i].Dry = op.Dry || op.Limit.Capacity > op.Rule.Limit.Capacity
+			steps[i].Dry = op.Dry || op.Rule.fallbackIsHigher()
 			steps = append(steps, *op)
 			if op.Most > op.Amount {
 				grantAlike(&steps[i], &steps[len(steps)-1])
@@ -95,6 +117,11 @@ func grantAlike(onCopy, onFallback *Op) {
 func (r *Rule) hasFallback() bool {
 	sameKind := (r.Fallback.Algorithm == store.Concurrent) == (r.Limit.Algorithm == store.Concurrent)
 	return r.OnError == FailLocal && r.Fallback.Algorithm != 0 && sameKind
+}
+
+// fallbackIsHigher reports whether r is meant to admit more in an outage than its local copy has left.
+func (r *Rule) fallbackIsHigher() bool {
+	return r.hasFallback() && r.Fallback.Capacity > r.Limit.Capacity
 }
 
 // UseCopy readdresses an op to the local copy.

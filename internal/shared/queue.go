@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -314,6 +315,13 @@ func (q *queue) forget(name, key string) {
 			q.finish(e, it)
 		}
 	}
+}
+
+// owesUse reports whether an entry, which may be nil, has a charge or a pause that the store may lack.
+func (e *entry) owesUse() bool {
+	return e != nil && slices.ContainsFunc(e.items, func(it *item) bool {
+		return it.state != done && (it.verb == store.ChargeLate || it.verb == store.Pause)
+	})
 }
 
 // replay applies the entry's open items to its local copy, which has just been given the store's standing.
