@@ -47,19 +47,28 @@ func (c *compiler) blockSchedule(field string, r *rule) error {
 	}
 	// No rule's name has a backslash, and the digest leaves room for the longest.
 	digest := sha256.Sum256([]byte(r.limiter.Name()))
-	var limiters []*weir.Limiter
-	for i, length := range slices.Concat(lengths, lengths[1:]) {
+	b := &blockSchedule{lengths: lengths}
+	for i, length := range lengths {
 		once, err := weir.TokenBucket(1, min(max(length/2, time.Millisecond), longestRace), 1)
 		if err != nil {
 			return err
 		}
-		l, err := weir.New(fmt.Sprintf(`block\%x\%d`, digest[:12], i), once, weir.WithStoreOf(r.limiter))
+		name := fmt.Sprintf(`block\%x\%d`, digest[:12], i)
+		start, err := weir.New(name+`\start`, once, weir.WithStoreOf(r.limiter))
 		if err != nil {
 			return err
 		}
-		limiters = append(limiters, l)
+		b.starts = append(b.starts, start)
+		if i == 0 { // the first length need not be earned
+			continue
+		}
+		earned, err := weir.New(name, once, weir.WithStoreOf(r.limiter))
+		if err != nil {
+			return err
+		}
+		b.earned = append(b.earned, earned)
 	}
-	r.blocks = &blockSchedule{lengths: lengths, starts: limiters[:len(lengths)], earned: limiters[len(lengths):]}
+	r.blocks = b
 	return nil
 }
 

@@ -175,3 +175,15 @@ func TestARacerThatIsHeldUpDoesNotStartTheBlockAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestBlocksGoOnGrowingWhenALengthIsAdded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := weir.NewMemoryStore()
+		wantBlock(t, blocking(t, s, "2/s", time.Minute, time.Hour), time.Minute, time.Minute)
+		time.Sleep(time.Minute)
+		p := blocking(t, s, "2/s", time.Minute, time.Hour, 48*time.Hour)
+		wantBlock(t, p, time.Hour, time.Hour)
+		time.Sleep(time.Hour)
+		wantBlock(t, p, 48*time.Hour, 48*time.Hour)
+	})
+}
