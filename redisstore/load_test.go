@@ -131,7 +131,8 @@ func (c *crowd) suffer(name string, lasts time.Duration, cause, mend func()) {
 	c.t.Logf("%s: slowest decision %v, shared again after %v, %d decisions failed, %d of them after being sent",
 		name, slowest, recovery, c.failed.Load()-failed, c.unsure.Load()-unsure)
 	// The default timeout has up to 25 steps, and leaves out the time by which each was late.
-	mostDelay, mostRecovery := 2*time.Second+25*time.Duration(c.overslept.Load()), 10*time.Second
+	stretched := weir.DefaultTimeout + 25*time.Duration(c.overslept.Load())
+	mostDelay, mostRecovery := max(2*time.Second, stretched), 10*time.Second
 	if *quiet {
 		mostDelay, mostRecovery = weir.DefaultTimeout+25*time.Millisecond, time.Second
 	}
