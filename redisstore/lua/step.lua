@@ -5,7 +5,7 @@
 
 local refused = false -- whether a Take has refused the present decision
 local undo, undoLength = {}, 0 -- for each of its charges: the key, and the value and keepUntil before
-local decides -- whether the op is its last, and no other has refused it
+local decides -- whether this op settles the decision: it is the last, and no earlier op has refused
 local pendingEntries -- the ledger entries to add if it is admitted, each a function and its arguments; or nil
 
 -- Each of these files returns the step for one shape. A step takes the op's own section (or false) and its end.
